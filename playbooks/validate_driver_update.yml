@@ -16,9 +16,11 @@
       delegate_to: "{{ lookup('gpufleet.driver.run_state', 'host', inventory_hostname).slurm_host }}"
       become: true
 
+# With more hosts than forks, the default strategy would keep a core busy with waiting.
 - name: Preflight, while jobs still run
   hosts: "{{ lookup('gpufleet.driver.run_state', 'hosts', 'prepare') }}"
   gather_facts: false
+  strategy: host_pinned
   become: true
   ignore_unreachable: true
   tasks:

@@ -5,8 +5,10 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
+from ansible.errors import AnsibleConnectionFailure, AnsibleError
 from ansible.plugins.action import ActionBase
-from ansible_collections.gpufleet.driver.plugins.plugin_utils.run import closing, diagnosis, escort, opening
+from ansible_collections.gpufleet.driver.plugins.plugin_utils.run import closing, diagnosis, escort, on_node, opening
+from ansible_collections.gpufleet.driver.plugins.plugin_utils.run.folder import leave_if_orphaned
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.run.task import StepError, Task
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.settings.variables import options
 
@@ -14,18 +16,19 @@ STEPS: dict[str, Callable[[Task], dict[str, Any]]] = {
     "settings": opening.check_settings,
     "select": opening.select_hosts,
     "open": opening.open_rollout,
+    "preflight": on_node.preflight,
     "enrol": opening.enrol,
     "take": escort.take,
+    "work": on_node.work,
     "record": escort.record,
-    "refuse": escort.refuse,
-    "note_site_failure": escort.note_site_failure,
-    "keep_evidence": escort.keep_evidence,
+    "tidy": escort.tidy,
     "close": closing.close,
     "status": closing.status,
     "abort": closing.abort,
     "borrow": diagnosis.borrow,
+    "check": on_node.check,
     "diagnose": diagnosis.diagnose,
-    "note_eager": diagnosis.note_eager,
+    "eager": diagnosis.set_eager,
     "sum_up": diagnosis.sum_up,
 }
 
@@ -39,13 +42,25 @@ class ActionModule(ActionBase):  # type: ignore[misc]
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
         variables = task_vars or {}
+        facts: dict[str, Any] = {}  # the host's Python, which Ansible would otherwise look for in every task
 
-        def execute(arguments: dict[str, Any]) -> dict[str, Any]:
-            quiet = {**variables, "ansible_no_target_syslog": True}  # polls would fill the host's log
-            return dict(self._execute_module("gpufleet.driver.slurm_rollout", arguments, task_vars=quiet))
+        def execute(module: str, arguments: dict[str, Any], logged: bool) -> dict[str, Any]:
+            leave_if_orphaned()
+            try:
+                host_vars = variables if logged else {**variables, "ansible_no_target_syslog": True}
+                result = dict(self._execute_module(module, arguments, task_vars=host_vars))
+                self.cleanup()
+            except AnsibleError as error:
+                self._connection.close()
+                self._connection._shell.tmpdir = None  # a reboot may take it away
+                kind = "unreachable" if isinstance(error, AnsibleConnectionFailure) else "failed"
+                return {kind: True, "msg": str(error)}
+            facts.update(result.pop("ansible_facts", {}))
+            return result
 
         task = Task(self._task.args, variables, self._templar.template, execute, self._task.check_mode)
         try:
-            return {"changed": False, **STEPS[self._task.args["step"]](task)}
+            result = {"changed": False, **STEPS[self._task.args["step"]](task)}
         except StepError as error:
             return {"failed": True, "msg": str(error)}
+        return {**result, "ansible_facts": facts} if facts else result

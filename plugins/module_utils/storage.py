@@ -10,12 +10,16 @@ import stat
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Collection, Iterator
 
 NODE_FOLDER = Path("/var/lib/gpufleet")
 
 
 class StorageError(Exception):
+    pass
+
+
+class DamagedError(StorageError):
     pass
 
 
@@ -25,13 +29,24 @@ def trusted_folder(path: Path, mode: int = 0o755) -> Path:
         if not folder.exists():
             folder.mkdir(mode=0o700, exist_ok=True)
             folder.chmod(mode if folder == path else 0o755)  # whatever the umask
-    real = path.resolve()
-    for folder in (real, *real.parents):
-        status = folder.stat()
-        protected = folder != real and status.st_mode & stat.S_ISVTX
-        if status.st_uid not in (0, os.geteuid()) or (status.st_mode & 0o022 and not protected):
-            raise StorageError(f"{folder} can be changed by other users. Make root its owner and its only writer.")
+    folder_of_others = changeable_by_others(path)
+    if folder_of_others:
+        raise StorageError(
+            f"{folder_of_others} can be changed by other users. Make root its owner and its only writer."
+        )
     return path
+
+
+def changeable_by_others(path: Path, owners: Collection[int] = (), groups: Collection[int] = ()) -> Path | None:
+    """The part of `path`, or of what it links to, that others than root, we and those given could change."""
+    real = path.resolve()
+    for part in (real, *real.parents, *path.absolute().parents):
+        status = part.stat()
+        protected = part != real and status.st_mode & stat.S_ISVTX
+        writable = status.st_mode & (0o002 if status.st_gid in groups else 0o022)
+        if status.st_uid not in (0, os.geteuid(), *owners) or (writable and not protected):
+            return part
+    return None
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o600, owner: tuple[int, int] | None = None) -> None:
@@ -67,7 +82,7 @@ def load(path: Path, format_version: int) -> dict[str, Any] | None:
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise StorageError(f"{path} is damaged ({error}). Restore it, or move it away.") from error
+        raise DamagedError(f"{path} is damaged ({error}). Restore it, or move it away.") from error
     if found != format_version:
         raise StorageError(
             f"{path} has format {found}, and this release reads format {format_version}. Upgrade the collection."

@@ -66,6 +66,10 @@ token:
   description: The name of this job's evidence. It is no secret.
   returned: when O(state=staged)
   type: str
+boot_id:
+  description: The kernel's id of this boot.
+  returned: when O(state=collected)
+  type: str
 passed:
   description: Whether the job left a whole, good result in this boot, and the GPUs read healthy after it.
   returned: when O(state=collected)

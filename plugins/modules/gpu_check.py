@@ -115,6 +115,10 @@ boot_id:
   description: The kernel's id of this boot, or null where there is none.
   returned: always
   type: str
+mitigated:
+  description: Whether M(gpufleet.driver.slurm_eager) has left its flag on the node. The probe never runs with it.
+  returned: always
+  type: bool
 simulated:
   description: Whether the probe was asked to run on the CPU.
   returned: always

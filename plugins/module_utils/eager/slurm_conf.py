@@ -20,7 +20,8 @@ def find() -> Path | None:
 def _named_by_slurmd() -> list[Path]:
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            if (process / "comm").read_bytes() == b"slurmd\n" and process.stat().st_uid == 0:
+            # A user can give any name, and any environment, to a setuid program.
+            if re.search(r"/slurmd( \(deleted\))?$", os.readlink(process / "exe")) and process.stat().st_uid == 0:
                 words = os.fsdecode((process / "cmdline").read_bytes() + (process / "environ").read_bytes())
                 return [Path(path) for path in re.findall(r"\0(?:-f\0?|SLURM_CONF=)(/[^\0]+)", words)]
     return []

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
 import time
 from dataclasses import asdict, dataclass, field
 from typing import Any, Iterator
 
-from .. import versions
+from .. import storage, versions
+from ..eager.mitigation import FLAG
 from ..findings import Finding, passed
 from ..gpu import host
 from ..gpu.catalog import ENVIRONMENT_FAULTS, finding, tidy
@@ -22,6 +25,7 @@ from .baseline import Evidence, compare, compare_gpus, evidence_of, faults_of, w
 from .site import SiteChecks, run_site_checks
 
 READING_SECONDS = 120
+_LOCK = "run/gpufleet-check.lock"
 _CAPTURE_LENGTH = 250_000
 _CLOCK_TABLES = re.compile(r"^[ \t]*</?supported_(?:mem_|graphics_)?clocks?>.*\n|^[ \t]*<value>\d+ MHz</value>\n", re.M)
 SETTLE_POLL_SECONDS = 1.0
@@ -79,6 +83,7 @@ class Verdict:
             "regressed": baseline is not None and not all(was_there(found, baseline) for found in failures),
             "driver_version": self.reading.driver_version,
             "boot_id": boot_id(),
+            "mitigated": os.path.exists(FLAG),
             "simulated": self.request.probe.simulate,
             "loading_mode": outcome.loading_mode if outcome.ran else None,
             "evidence": asdict(evidence),
@@ -119,7 +124,8 @@ def _expectations(request: Request, reading: Reading) -> Iterator[Finding]:
 
 def judge_user(options: Options) -> list[Finding]:
     try:
-        command.find_user(options.user)
+        if not command.find_user(options.user):
+            command.require_trusted(options.python)
     except command.UserError as error:
         return [finding("user_unusable", str(error))]
     return []
@@ -155,6 +161,15 @@ def _occupants(reading: Reading) -> Iterator[Finding]:
 
 
 def check(request: Request) -> Verdict:
+    with contextlib.ExitStack() as stack:
+        # The probe of a run that was killed, or lost its connection, may still be on the GPUs.
+        if request.scope == "full" and os.geteuid() == 0:
+            with contextlib.suppress(storage.StorageError, OSError):  # then it shows as a GPU process
+                stack.enter_context(storage.locked(host.ROOT / _LOCK, request.probe.timeout))
+        return _check(request)
+
+
+def _check(request: Request) -> Verdict:
     settled_by = time.monotonic() + request.settle_timeout
     before = _settled_reading(request, settled_by)
     found = judge_node(request, before)

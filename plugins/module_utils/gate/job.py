@@ -19,6 +19,7 @@ from ..gpu.kernel_log import Event, KernelLog
 from ..probe import command
 from ..probe.judge import judge_probe
 from ..probe.layout import SIMULATED_RANKS, Group, Seat, seats_of
+from ..probe.payload import scratch
 from ..probe.payload.protocol import Plan, boot_id
 from ..probe.report import parse_report
 from ..probe.session import Options, make_plan
@@ -35,6 +36,8 @@ class JobError(Exception):
 def stage(request: Request) -> dict[str, Any]:
     options = request.probe
     user = command.find_user(options.user)
+    if not user:
+        command.require_trusted(options.python)
     reading = read_node(request)
     seats = seats_of(reading.gpus)
     ranks = request.expected_gpus or len(seats) or (SIMULATED_RANKS if options.simulate else 0)
@@ -84,7 +87,9 @@ def collect(token: str) -> dict[str, Any]:
     else:
         found, log = _judge_output(record, folder / "output")
         shutil.rmtree(folder)
-    return {"passed": passed(found), "findings": [one.to_dict() for one in tidy(found)], "log": log}
+    scratch.sweep()
+    findings = [one.to_dict() for one in tidy(found)]
+    return {"passed": passed(found), "findings": findings, "boot_id": boot_id(), "log": log}
 
 
 def _judge_output(record: dict[str, Any], path: Path) -> tuple[list[Finding], str]:

@@ -33,6 +33,7 @@ class PciDevice:
     kind: str  # gpu, switch or other
     driver: str | None
     answers: bool
+    device_id: int = 0
 
 
 @dataclass
@@ -125,7 +126,8 @@ def nvidia_pci_devices() -> list[PciDevice]:
         with contextlib.suppress(OSError), (folder / "config").open("rb", buffering=0) as config:
             revision = config.read(9)[8:]
         driver = (folder / "driver").resolve().name if (folder / "driver").is_symlink() else None
-        devices.append(PciDevice(bus_id(folder.name) or folder.name, kind, driver, answers=revision != b"\xff"))
+        device_id = int(_text(folder / "device") or "0", 16)
+        devices.append(PciDevice(bus_id(folder.name) or folder.name, kind, driver, revision != b"\xff", device_id))
     return devices
 
 

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Iterable, Iterator
 
 from ..findings import Finding
+from ..gpu import host
 from ..versions import branch_of
 from .driver import Driver
 from .names import FLAVOURS
 
-_NVIDIA = 0x10DE
-_DISPLAY_CLASS, _NVSWITCH_CLASS = 0x03, 0x0680
 _FIRST_OPEN_BRANCH = 515
 _FIRST_BRANCH_WITHOUT_PROPRIETARY = 620
 
@@ -39,18 +37,18 @@ _GENERATIONS = (
 )
 
 
-def gpu_ids(root: Path = Path("/")) -> set[int]:
-    return {device for pci_class, device in _nvidia_devices(root) if pci_class >> 8 == _DISPLAY_CLASS}
+def gpu_ids() -> set[int]:
+    return {device.device_id for device in host.nvidia_pci_devices() if device.kind == "gpu"}
 
 
-def fabric(root: Path = Path("/")) -> str | None:
+def fabric() -> str | None:
     """The kind of switch between this node's own GPUs. Either kind needs Fabric Manager."""
-    for vpd in root.glob("sys/class/infiniband/*/device/vpd"):
+    for vpd in host.ROOT.glob("sys/class/infiniband/*/device/vpd"):
         with contextlib.suppress(OSError):  # many adapters cannot give theirs
             if b"SW_MNG" in vpd.read_bytes():
                 return "nvlink5"
-    on_the_bus = any(pci_class == _NVSWITCH_CLASS for pci_class, _device in _nvidia_devices(root))
-    return "nvswitch" if on_the_bus or any(root.glob("proc/driver/nvidia-nvswitch/devices/*")) else None
+    on_the_bus = any(device.kind == "switch" for device in host.nvidia_pci_devices())
+    return "nvswitch" if on_the_bus or any(host.ROOT.glob("proc/driver/nvidia-nvswitch/devices/*")) else None
 
 
 def support_findings(driver: Driver, devices: Iterable[int]) -> Iterator[Finding]:
@@ -72,13 +70,3 @@ def support_findings(driver: Driver, devices: Iterable[int]) -> Iterator[Finding
         elif driver.flavour not in generation.flavours:
             message = f"The {driver.flavour} module does not support {gpus}."
             yield Finding("flavour_unsupported", "fail", message, other_flavour)
-
-
-def _nvidia_devices(root: Path) -> Iterator[tuple[int, int]]:
-    for folder in root.glob("sys/bus/pci/devices/*"):
-        if _hexadecimal(folder / "vendor") == _NVIDIA:
-            yield _hexadecimal(folder / "class") >> 8, _hexadecimal(folder / "device")
-
-
-def _hexadecimal(file: Path) -> int:
-    return int(file.read_text(), 16)

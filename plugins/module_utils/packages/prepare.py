@@ -163,7 +163,7 @@ class Preparation:
     ) -> list[tuple[Path, int]]:
         lacking = copies.lacking(self.manager, transaction.packages)
         sizes = [offered[p].download_bytes if p in offered else p.installed_bytes for p in lacking]
-        passing_through = (self.commands.scratch.parent, max(sizes, default=0))
+        passing_through = (self.commands.scratch, max(sizes, default=0))
         install = preflight.space_needed(transaction.unpacked_bytes, selector.wanted, selector.kernel)
         return [(copies.FOLDER, sum(sizes)), passing_through, *install]
 

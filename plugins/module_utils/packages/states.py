@@ -20,7 +20,7 @@ from .prepare import Preparation, Request
 from .progress import Progress
 from .transact import Mover
 
-_SCRATCH_PARENT = "/var/tmp"  # /tmp is often in memory
+_SCRATCH = storage.NODE_FOLDER / "scratch"
 _REQUEST_OPTIONS = ("resolved", "source", "flavour", "modules", "names", "allow_kernel_change", "allow_no_rollback")
 _NOTHING_KNOWN = dict.fromkeys(("resolution_key", "version", "installed_version", "plan"))
 
@@ -34,16 +34,14 @@ def reach(options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     findings: list[Finding] = []
     work = _work(options, check_mode, result, findings)
     os.umask(0o022)  # apt reads and downloads as a user of its own
-    with tempfile.TemporaryDirectory(prefix="gpufleet-packages-", dir=_SCRATCH_PARENT) as scratch:
-        os.chmod(scratch, 0o755)
-        commands = Commands(options["timeout"], Path(scratch))
-        try:
-            with contextlib.nullcontext() if check_mode else _node_lock(commands):
-                work(system.detect(commands))
-        except Refusal as refusal:
-            findings.append(refusal.finding)
-        except (storage.StorageError, OSError) as error:
-            findings.append(Finding("package_storage_failed", "fail", str(error), "Repair that, then run again."))
+    commands = Commands(options["timeout"], _SCRATCH)
+    try:
+        with _passing_scratch(commands) if check_mode else _node_lock(commands):
+            work(system.detect(commands))
+    except Refusal as refusal:
+        findings.append(refusal.finding)
+    except (storage.StorageError, OSError) as error:
+        findings.append(Finding("package_storage_failed", "fail", str(error), "Repair that, then run again."))
     return {
         "changed": commands.changed,
         "passed": passed(findings),
@@ -79,14 +77,24 @@ def _work(
 
 
 @contextlib.contextmanager
+def _passing_scratch(commands: Commands) -> Iterator[None]:
+    with tempfile.TemporaryDirectory(prefix="gpufleet-packages-", dir="/var/tmp") as scratch:  # /tmp may be in memory
+        os.chmod(scratch, 0o755)
+        commands.scratch = Path(scratch)
+        yield
+
+
+@contextlib.contextmanager
 def _node_lock(commands: Commands) -> Iterator[None]:
     """A call from a run that was killed may still be going."""
-    storage.trusted_folder(storage.NODE_FOLDER)
+    storage.trusted_folder(copies.FOLDER, 0o700)
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(storage.locked(copies.LOCK, commands.seconds_left()))
         except storage.StorageError as error:
             raise Refusal("package_lock_busy", f"{error}.", "Let it finish, then run again.") from error
+        shutil.rmtree(_SCRATCH, ignore_errors=True)  # what a crash has left
+        stack.callback(shutil.rmtree, storage.trusted_folder(_SCRATCH), ignore_errors=True)
         yield
 
 

@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING
 
 from .. import process, storage
 from ..gpu import host
-from .payload import bootstrap
+from .payload import bootstrap, scratch
 from .payload.protocol import Plan
 from .report import Report, parse_report
 
 if TYPE_CHECKING:  # Ansible ships what it sees imported; these need torch, and are only read as text here
     from .payload import ddp_poc, launcher, libcuda, stress, worker  # noqa: F401
 
-PAYLOAD = ("ddp_poc", "launcher", "libcuda", "protocol", "stress", "worker")
+PAYLOAD = ("ddp_poc", "launcher", "libcuda", "protocol", "scratch", "stress", "worker")
 BYTECODE_FOLDER = Path("/var/cache/gpufleet/bytecode")
 ENVIRONMENT = {"CUDA_MODULE_LOADING": "LAZY", "NCCL_DEBUG": "WARN"}
 WIND_UP_SECONDS = 2.0  # for the probe to report a hang by itself
@@ -45,6 +45,19 @@ def find_user(name: str | None) -> pwd.struct_passwd | None:
     if os.geteuid() != 0:
         raise UserError(f"Only root can run the probe as {name!r}.")
     return user
+
+
+def require_trusted(python: str) -> None:
+    """Root must not run a Python, an image or a script that a user could change. Whoever became root is no user."""
+    if os.geteuid() != 0:
+        return
+    words = re.findall(r"[^\s'\";&|=]+", python)
+    files = [Path(path) for path in (shutil.which(words[0]) if words else None, *words) if path and path[0] == "/"]
+    owners, groups = ((0, int(os.environ.get(name, 0))) for name in ("SUDO_UID", "SUDO_GID"))
+    for file in filter(os.path.isfile, files):
+        part = storage.changeable_by_others(file, owners, groups)
+        if part:
+            raise UserError(f"The probe would run {file} as root, and other users can change {part}.")
 
 
 def environment_of(user: pwd.struct_passwd) -> dict[str, str]:
@@ -98,6 +111,7 @@ def launch(python: str, user: pwd.struct_passwd | None, plan: Plan) -> Report:
         cwd="/",
         interrupt=lambda: plan.ranks > 0 and watch(),
     )
+    scratch.sweep()
     report = parse_report(result.stdout + result.stderr, plan.token, plan.ranks)
     report.interrupted = watch.seen
     if not result.ok:

@@ -6,7 +6,7 @@ import time
 from typing import Any, Callable, Mapping
 
 from ..slurm.client import Slurm
-from . import enrolment, intake, loan, polling
+from . import enrolment, intake, loan, polling, recording
 from .context import Context, RolloutError
 from .journey import DONE, Journey, Wait
 from .settings import FleetSettings, NodeSettings, pick
@@ -26,6 +26,8 @@ def call(
         with context.store.locked():
             context.now = int(time.time())
             answer = _CALLS[name](context, request)
+        if context.store.repairs:
+            return {**answer, "repairs": context.store.repairs}
         # Short waits happen here, without the lock, to spare the controller a connection each time.
         if not answer.get("wait") or answer["events"] or time.monotonic() > give_up:
             return answer
@@ -46,14 +48,14 @@ def _advance(context: Context, request: dict[str, Any]) -> dict[str, Any]:
             journal.step,
             journal.rolling_back,
         ):
-            journey.record(request["finished"], request["result"])
+            recording.record(context, journal, request["finished"], request["result"])
         step = journey.advance()
     answer: dict[str, Any] = {"events": journal.events[known_events:], "target": journal.target}
     if isinstance(step, Wait):
         return {**answer, "wait": step.why}
     if step == DONE:
         answer["verdict"] = {"outcome": journal.outcome, "cause": journal.cause, "action": journal.action}
-    return {**answer, "next": step, **journey.instructions()}
+    return {**answer, "step": step, **journey.instructions()}
 
 
 def _status(context: Context, request: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,7 +79,7 @@ def _loan(name: str, settings: Mapping[str, Any], request: Mapping[str, Any], ch
 _CALLS: dict[str, Callable[[Context, Any], dict[str, Any]]] = {
     "open": lambda context, request: intake.open_rollout(context, [pick(NodeSettings, n) for n in request["nodes"]]),
     "enrol": lambda context, request: enrolment.enrol(context, request["entries"]),
-    "poll": lambda context, request: polling.poll(context, request["wanted"], request["attended"], request["coming"]),
+    "poll": lambda context, request: polling.poll(context, **request),
     "abort": lambda context, _request: polling.abort(context),
     "advance": _advance,
     "status": _status,

@@ -90,7 +90,7 @@ def resume(context: Context, journal: Journal) -> None:
     node = context.slurm.node(journal.name)
     if has_our_drain(node, journal):
         context.slurm.resume(journal.name)
-    elif is_closed(node):
+    elif is_somebody_elses(node, journal, ()):
         raise SomebodyElses(node)
 
 

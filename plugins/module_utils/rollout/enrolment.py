@@ -11,7 +11,7 @@ from ..slurm.parse import NodeState
 from ..versions import satisfies
 from . import custody, gate_job, intake
 from .context import Context
-from .journal import Journal, Verdict
+from .journal import TIDY, Journal, Verdict
 from .results import Result, explain, failed
 from .settings import NodeSettings, pick
 from .survey import Survey
@@ -33,7 +33,7 @@ def enrol(context: Context, entries: Sequence[Mapping[str, Any]]) -> dict[str, A
         if answer["todo"]:
             journal, last_job = survey.journals[answer["name"]], survey.last_job(answer["name"])
             answer.update(
-                ours=journal.phase != "in_service",
+                ours=journal.phase != "in_service" or journal.step == TIDY,
                 could_start=survey.could_start(journal.name),
                 free_at=last_job.end if last_job else context.now,
                 changes=journal.changes,

@@ -7,7 +7,7 @@ from typing import Any, Iterable, Sequence, cast
 from ..slurm.parse import NodeState
 from . import custody, steps
 from .context import Context, RolloutError
-from .journal import Journal, Outcome, Verdict
+from .journal import TIDY, Journal, Outcome, Verdict
 from .settings import NodeSettings
 from .survey import Survey
 
@@ -166,6 +166,8 @@ def _sort(context: Context, survey: Survey, host: NodeSettings, name: str | None
     journal = journal_for(survey, host, name)
     same_wish = (journal.target, journal.simulated) == (host.version, host.simulate)
     verdict = why_not_ours(context, survey, journal)
+    if journal.step == TIDY and same_wish and not (verdict or context.settings.reset):
+        return answer(journal, todo="carry_on")
     if journal.phase in ("taken", "held") and journal.simulated != host.simulate:
         cause = f"its journey began with gpu_check_simulate={str(journal.simulated).lower()}"
         verdict = Verdict("refused", cause, "Run again with that setting.")

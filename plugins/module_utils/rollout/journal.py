@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 FORMAT = 1
+# The step of a node that is back in service, until a run says that it has tidied up there.
+TIDY = "tidy"
 
 Outcome = Literal["updated", "validated", "current", "refused", "rolled_back", "held", "skipped", "waiting", "updating"]
 # in_service: we keep nothing on it but, perhaps, a reservation that expires by itself.

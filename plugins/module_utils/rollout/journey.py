@@ -1,15 +1,14 @@
-"""Move a taken node on: record its last step, make sure that it is still ours and empty, name the next."""
+"""Move a taken node on: make sure that it is still ours and empty, and name its next step."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Any
 
-from ..findings import Finding
-from . import custody, gate_job, steps
+from . import custody, gate_job, recording, steps
 from .context import Context
-from .journal import Journal, Verdict
-from .results import Result, failed
+from .journal import TIDY, Journal, Verdict
+from .results import Result, has
 from .settings import NodeSettings
 
 DONE = "done"
@@ -17,7 +16,7 @@ DONE = "done"
 _OWN_STEPS = ("registration", "run_job", "resume")
 _SLURMD_RESTART_AFTER = 60
 _TEXTS = {
-    "reconnect": "waiting for it to come back from an earlier run's reboot",
+    "reconnect": "waiting for it to answer",
     "check_before": "checking it before the update",
     "mitigate": "giving its jobs CUDA_MODULE_LOADING=EAGER until it is accepted",
     "install": "installing {version}",
@@ -38,17 +37,6 @@ class Journey:
     def __init__(self, context: Context, journal: Journal, host: NodeSettings) -> None:
         self.context, self.journal, self.host = context, journal, host
 
-    def record(self, step: str, result: Result) -> None:
-        journal = self.journal
-        for key, suffix in (("log", ""), ("nvidia_smi", "_nvidia_smi")):
-            text = result.pop(key, None)
-            if text:
-                self.context.store.save_log(journal.name, journal.leg + step + suffix, text)
-        journal.results[journal.leg + step] = self._if_from_this_boot(step, result)
-        journal.step = ""
-        if journal.first_install and any(finding["code"] == "plan_stale" for finding in result["findings"]):
-            journal.touched = False  # nothing was changed, and a reboot might now bring another kernel
-
     def advance(self) -> str | Wait:
         """The next step for the node itself, or DONE."""
         try:
@@ -63,16 +51,18 @@ class Journey:
 
     def instructions(self) -> dict[str, Any]:
         journal = self.journal
+        baseline = journal.results.get("check_before", {"findings": []})
         return {
             "install_version": journal.wanted_version,
             "rolling_back": journal.rolling_back,
+            "despite_jobs": bool(journal.adopted_reason) and not journal.rolling_back and has(baseline, "node_busy"),
             "rebooted": journal.leg + "reboot" in journal.results,
             "scope": "full",
             "gpus": journal.gpus,
             "expected_version": journal.wanted_version if journal.step == "check_after" else None,
             "seconds": self._seconds(journal.step),
             "plan": journal.plan if journal.step == "install" else None,
-            "baseline": journal.results.get("check_before") if journal.step == "check_after" else None,
+            "baseline": baseline if journal.step == "check_after" else None,
             "token": journal.results.get(journal.leg + "stage_job", {}).get("token"),
         }
 
@@ -80,6 +70,8 @@ class Journey:
         journal = self.journal
         self.context.lease(journal, self._seconds(journal.step))
         if journal.step == "run_job":
+            if self._has_rebooted():
+                return self._finish("run_job", recording.rebooted_by_itself(), "")
             return self._finish("run_job", gate_job.watch(self.context, journal, self.host), "the probe's job")
         job_gate = bool(gate_job.reservation_for(self.context, journal))
         step = steps.next_step(journal, self.host.site_install, job_gate)
@@ -129,8 +121,11 @@ class Journey:
     def _finish(self, step: str, result: Result | None, waiting_for: str) -> Wait | None:
         if result is None:
             return Wait(waiting_for)
-        self.record(step, result)
+        recording.record(self.context, self.journal, step, result)
         return None
+
+    def _has_rebooted(self) -> bool:
+        return recording.has_rebooted_since_its_check(self.context.slurm.node(self.journal.name), self.journal)
 
     def _start_job(self) -> str | Wait | None:
         journal = self.journal
@@ -160,10 +155,13 @@ class Journey:
             return self._end(verdict)
         self._begin("resume")
         trouble = gate_job.registration_trouble(context.slurm.node(journal.name), journal)
-        if not trouble:
+        if not trouble and not self._has_rebooted():
             custody.resume(context, journal)
             node = context.slurm.node(journal.name)
             trouble = None if custody.is_schedulable(node) else custody.describe(node)
+        if self._has_rebooted():  # Slurm may learn of it only when it calls the node that we have resumed
+            cause = "it passed, but then rebooted by itself"
+            return self._hold(Verdict("held", cause, "Find out why, and run again.", True))
         if trouble and context.now - journal.step_started <= self.host.slurm_timeout:
             return Wait(trouble)
         if trouble:
@@ -172,7 +170,9 @@ class Journey:
             )
         custody.unreserve(context, journal.name)
         self._accept(verdict)
-        return self._end(verdict)
+        self._end(verdict)
+        journal.step = TIDY
+        return DONE
 
     def _accept(self, verdict: Verdict) -> None:
         journal, store = self.journal, self.context.store
@@ -228,26 +228,12 @@ class Journey:
         journal.log(self.context.now, verdict.outcome, verdict.cause or f"in service on {journal.accepted_version}")
         return DONE
 
-    def _if_from_this_boot(self, step: str, result: Result) -> Result:
-        """Evidence counts only if it comes from after the reboot, and all of it from one boot."""
-        journal, boot_id = self.journal, result.get("boot_id")
-        if not boot_id:
-            return result
-        if step == "check_after" and journal.leg + "reboot" in journal.results and boot_id == journal.boot_id:
-            del journal.results[journal.leg + "reboot"]
-            message, action = "it did not reboot", "Find out what keeps it from rebooting."
-        elif step == "job" and boot_id != journal.results[journal.leg + "check_after"]["boot_id"]:
-            message, action = "it rebooted by itself during the checks", "Find out why."
-        else:
-            return result
-        return failed(Finding("wrong_boot", "fail", message, action), inconclusive=True)
-
     def _seconds(self, step: str) -> int:
         host = self.host
         limits = {
             "install": 2 * host.install_timeout,
             "reboot": 2 * host.reboot_timeout,
-            "reconnect": host.reboot_timeout,
+            "reconnect": 2 * host.reboot_timeout,
         }
         if step in _OWN_STEPS:
             return 0  # renewed as we wait

@@ -9,20 +9,27 @@ from ..planner.plan import plan
 from ..slurm.client import SlurmError
 from . import budgets, custody, intake, steps, waiting
 from .context import Context
-from .journal import Journal, Verdict
+from .journal import TIDY, Journal, Verdict
 from .survey import Survey
 
 _LONGEST_CREDIBLE_GAP = 3600
 
 
 def poll(
-    context: Context, wanted: Collection[str], attended: Mapping[str, str], coming: Collection[str]
+    context: Context,
+    wanted: Collection[str],
+    attended: Mapping[str, str],
+    coming: Collection[str],
+    tidied: Collection[str],
 ) -> dict[str, Any]:
     """`attended` maps the nodes on which this run could start at once to their targets. It will get to `coming` next.
 
     Each attended node is answered with `yours`, with `wait` and a text, or with a verdict.
     """
     survey = Survey(context)
+    for journal in (survey.journals[name] for name in tidied if survey.journals[name].step == TIDY):
+        journal.step = ""
+        context.store.save(journal)
     intake.catch_up(context, survey)
     _stop_if_too_many_failed(context, survey)
     _count_idle_gpus(context, survey)
@@ -101,8 +108,11 @@ def _answer_at_once(context: Context, survey: Survey, name: str, target: str | N
             if context.settings.wait
             else _over(Verdict("waiting", cause, "Run again later."))
         )
+    overruled = _over(Verdict("waiting", f"another run has asked for {journal.target} on it", "Run again after that."))
+    same_wish = target in (None, journal.target)
     if journal.phase == "in_service" and journal.outcome != "waiting":
-        return _over(Verdict(journal.outcome, journal.cause, journal.action))
+        untidy = {"untidy": journal.outcome} if journal.step == TIDY else {}
+        return {**_over(Verdict(journal.outcome, journal.cause, journal.action)), **untidy} if same_wish else overruled
     verdict = intake.why_not_ours(context, survey, journal)
     if verdict and not journal.touched and name in survey.nodes:
         custody.give_back(context, journal, verdict)
@@ -111,9 +121,7 @@ def _answer_at_once(context: Context, survey: Survey, name: str, target: str | N
         return _over(verdict)
     if journal.phase == "taken" or (journal.phase == "held" and not steps.awaits_its_start(journal)):
         return _claim(context, survey, journal) if target else {}
-    if target and target != journal.target:
-        return _over(Verdict("waiting", f"another run has asked for {journal.target} on it", "Run again after that."))
-    return None
+    return None if same_wish else overruled
 
 
 def _claim(context: Context, survey: Survey, journal: Journal) -> dict[str, Any]:

@@ -8,8 +8,7 @@ from ..findings import Finding
 
 Result = Dict[str, Any]
 _JUDGING = ("preflight", "check", "check_before", "check_after", "job", "mitigate", "unmitigate")
-_BUSY = ("node_busy", "gpu_in_use")
-_ANSIBLES_OWN = ("invocation", "changed", "failed", "ansible_facts", "warnings", "deprecations", "diff")
+_ANSIBLES_OWN = ("invocation", "failed", "warnings", "deprecations", "diff")
 
 
 def failed(finding: Finding, inconclusive: bool = False) -> Result:
@@ -30,9 +29,13 @@ def from_task(step: str, task: Mapping[str, Any]) -> Result:
         finding = Finding("step_crashed", "fail", f"{step} failed: {said}", "Run with -v to see the task's output.")
         return {**failed(finding), "crashed": True}
     result = {"passed": True, "findings": [], **{key: value for key, value in task.items() if key not in _ANSIBLES_OWN}}
-    if any(finding["code"] in _BUSY for finding in result["findings"]):
+    if has(result, "node_busy", "gpu_in_use"):
         result["busy"] = True
     return result
+
+
+def has(result: Result, *codes: str) -> bool:
+    return any(finding["code"] in codes for finding in result["findings"])
 
 
 def explain(result: Result) -> tuple[str, str]:

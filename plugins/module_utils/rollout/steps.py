@@ -45,7 +45,7 @@ def rollback_verdict(journal: Journal) -> Verdict:
 
 def forget_evidence(journal: Journal) -> None:
     """Only what this run sees may release a node. Work that was done stays done, and what failed is tried again."""
-    for step in GATE:
+    for step in (*GATE, "reconnect"):
         journal.results.pop(journal.leg + step, None)
     if not journal.touched:
         journal.results.pop("check_before", None)
@@ -83,6 +83,7 @@ def _proves_nothing(before: Result, journal: Journal) -> bool:
 
 def _steps(journal: Journal, before: Result, site_install: bool, job_gate: bool) -> list[str]:
     running_well = before["passed"] and satisfies(before.get("driver_version"), journal.version or "")
+    mitigated = "mitigate" in journal.results or journal.results.get("check_after", {}).get("mitigated")
     needed = {
         "install": journal.changes_driver or not site_install,  # ours also puts the holds in place
         "reboot": journal.changes_driver or not running_well or "first_try" in journal.results,
@@ -90,7 +91,7 @@ def _steps(journal: Journal, before: Result, site_install: bool, job_gate: bool)
         "stage_job": job_gate,
         "run_job": job_gate,
         "job": job_gate,
-        "unmitigate": not journal.rolling_back,
+        "unmitigate": mitigated and not journal.rolling_back,
     }
     return [step for step, is_needed in needed.items() if is_needed]
 

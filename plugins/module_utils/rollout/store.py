@@ -1,4 +1,4 @@
-"""A rollout's folder on the Slurm host."""
+"""A rollout's folder on the Slurm host. Without its journal a taken node is stranded, so each has a spare copy."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ class Store:
     def __init__(self, folder: Path, read_only: bool) -> None:
         self._folder = folder
         self._read_only = read_only
+        self.repairs: list[str] = []
 
     def locked(self) -> ContextManager[None]:
         if self._read_only:
@@ -26,13 +27,13 @@ class Store:
         return storage.locked(self._folder / "lock", _LOCK_SECONDS)
 
     def rollout(self) -> Rollout:
-        return Rollout(**storage.load(self._folder / "rollout.json", FORMAT) or {})
+        return Rollout(**self._load(self._folder / "rollout.json") or {})
 
     def journals(self) -> dict[str, Journal]:
-        return {journal.name: journal for journal in map(_journal, sorted(self._folder.glob("nodes/*.json")))}
+        return {journal.name: journal for journal in map(self._journal, sorted(self._folder.glob("nodes/*.json")))}
 
     def journal(self, name: str) -> Journal:
-        return _journal(self._folder / "nodes" / f"{_file_name(name)}.json")
+        return self._journal(self._folder / "nodes" / f"{_file_name(name)}.json")
 
     def logs(self, name: str) -> dict[str, str]:
         return {path.stem: (storage.load(path, FORMAT) or {})["log"] for path in self._logs(name).glob("*.json")}
@@ -44,7 +45,7 @@ class Store:
         self._save(self._folder / "nodes" / f"{_file_name(journal.name)}.json", vars(journal))
 
     def save_log(self, name: str, step: str, log: str) -> None:
-        self._save(self._logs(name) / f"{step}.json", {"log": log})
+        self._write(self._logs(name) / f"{step}.json", {"log": log})
 
     def drop_logs(self, name: str) -> None:
         shutil.rmtree(self._logs(name), ignore_errors=True)
@@ -52,18 +53,36 @@ class Store:
     def _logs(self, name: str) -> Path:
         return self._folder / "logs" / _file_name(name)
 
+    def _spare(self, path: Path) -> Path:
+        return self._folder / "spare" / path.relative_to(self._folder)
+
+    def _journal(self, path: Path) -> Journal:
+        try:
+            return Journal(**self._load(path) or {})
+        except TypeError as error:
+            raise storage.StorageError(f"{path} is missing, or is not a journal ({error}).") from error
+
+    def _load(self, path: Path) -> dict[str, Any] | None:
+        try:
+            return storage.load(path, FORMAT)
+        except storage.DamagedError:
+            spare = storage.load(self._spare(path), FORMAT)
+            if spare is None:
+                raise
+        if not self._read_only:
+            self._write(path, spare)
+            self.repairs.append(f"{path} was damaged, and has been restored from its spare copy")
+        return spare
+
     def _save(self, path: Path, record: dict[str, Any]) -> None:
-        if not self._read_only and storage.load(path, FORMAT) != record:
-            path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            storage.save(path, FORMAT, record)
+        if not self._read_only and self._load(path) != record:
+            self._write(self._spare(path), record)  # first, so that it is never the older one
+            self._write(path, record)
+
+    def _write(self, path: Path, record: dict[str, Any]) -> None:
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        storage.save(path, FORMAT, record)
 
 
 def _file_name(name: str) -> str:
     return quote(name, safe="")
-
-
-def _journal(path: Path) -> Journal:
-    try:
-        return Journal(**storage.load(path, FORMAT) or {})
-    except TypeError as error:
-        raise storage.StorageError(f"{path} is missing, or is not a journal ({error}).") from error

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...module_utils.rollout import results
-from . import tables
+from . import on_node, tables
 from .closing import end_with
 from .opening import node_settings
 from .task import StepError, Task
@@ -27,7 +27,7 @@ def diagnose(task: Task) -> dict[str, Any]:
     state = task.state()
     if state["borrowed"]:
         task.ask("hand_back", {"name": state["name"]}, patient=True)
-    result = results.from_task("check", task.arguments["result"])
+    result = results.from_task("check", on_node.take_result(task))
     if not result["passed"]:
         outcome, (cause, action) = "failed", results.explain(result)
     elif result["probe_ran"]:
@@ -38,11 +38,15 @@ def diagnose(task: Task) -> dict[str, Any]:
     return _note(task, result, outcome, cause, action)
 
 
-def note_eager(task: Task) -> dict[str, Any]:
-    result = results.from_task("mitigate", task.arguments["result"])
+def set_eager(task: Task) -> dict[str, Any]:
+    state = task.state()
+    outcome = on_node.set_eager(task, state, on=state["eager"])
+    result = results.from_task("mitigate", outcome)
     if result["passed"]:
-        return _note(task, result, "EAGER on" if task.state()["eager"] else "EAGER off", "", "")
-    return _note(task, result, "failed", *results.explain(result))
+        _note(task, result, "EAGER on" if state["eager"] else "EAGER off", "", "")
+    else:
+        _note(task, result, "failed", *results.explain(result))
+    return {"changed": bool(outcome.get("changed"))}
 
 
 def sum_up(task: Task) -> dict[str, Any]:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ...module_utils.rollout import results
+from ...module_utils.storage import StorageError
 from ..report.evidence import write_evidence
-from . import reporting, turn
+from . import agenda, on_node, reporting, turn
 from .opening import node_settings
 from .task import StepError, Task
 
@@ -19,8 +20,9 @@ def take(task: Task) -> dict[str, Any]:
         task.folder.remove("attended", task.state()["name"])
         return _give_up(task, error)
     if "verdict" in answer:
-        task.update(next=None, verdict=answer["verdict"])
-        task.say(task.host, f"{answer['verdict']['outcome']}: {answer['verdict']['cause']}")
+        verdict = answer["verdict"]
+        task.update(verdict=verdict, **agenda.after_the_journey(task.state(), answer.get("untidy", "")))
+        task.say(task.host, f"{verdict['outcome']}: {verdict['cause']}")
         return {}
     task.say(task.host, answer["text"])
     reporting.note_news(task)
@@ -28,42 +30,61 @@ def take(task: Task) -> dict[str, Any]:
 
 
 def record(task: Task) -> dict[str, Any]:
-    """Report the step that was under way, with the `result` of its task."""
-    step = task.state()["next"]
-    result = results.from_task(step, task.arguments.get("result") or {})
-    task.say_findings(task.host, result["findings"], ("fail", "warn"), advise=step == "mitigate")
-    return _advance(task, {"finished": step, "rolling_back": task.state()["rolling_back"], "result": result})
+    """Act on what was under way: on the `result` of a task, or else on the one that the node's step has left."""
+    state, left = task.state(), on_node.take_result(task)
+    outcome = task.arguments.get("result", left)
+    doing, failed = state["next"], outcome.get("failed")
+    if doing == "evidence":
+        agenda.move_on(task)
+        _keep_evidence(task, None if failed or outcome.get("unreachable") else outcome)
+    elif doing in ("before_take", "after_reboot") and not failed:
+        agenda.move_on(task)
+    elif doing in ("before_take", "take"):
+        _refuse(task, outcome)
+    elif doing in ("tidy", "after_resume"):
+        _finish_tidying(task, outcome)
+    elif doing:
+        result = results.from_task(state["step"], outcome)
+        task.say_findings(task.host, result["findings"], ("fail", "warn"), advise=doing == "mitigate")
+        return _advance(task, {"finished": state["step"], "rolling_back": state["rolling_back"], "result": result})
+    return {}
 
 
-def refuse(task: Task) -> dict[str, Any]:
-    cause, _action = results.explain(results.from_task("the site's task", task.arguments["result"]))
+def tidy(task: Task) -> dict[str, Any]:
+    result = {} if task.state()["site_install"] else on_node.remove_copies(task)
+    if result.get("unreachable"):
+        task.update(next=None)  # the next run tidies up
+    else:
+        _finish_tidying(task, {})
+    return {"changed": bool(result.get("changed"))}
+
+
+def _refuse(task: Task, outcome: dict[str, Any]) -> None:
+    cause, _action = results.explain(results.from_task("the site's task", outcome))
     verdict = {"outcome": "refused", "cause": cause, "action": "Correct driver_update_before_take_tasks."}
     for kind in ("refused", "served"):
         task.folder.write(kind, True, task.state()["name"])
     task.update(next=None, verdict=verdict)
-    return {}
 
 
-def note_site_failure(task: Task) -> dict[str, Any]:
+def _finish_tidying(task: Task, outcome: dict[str, Any]) -> None:
     """The node is back in service, and stays so."""
-    cause, _action = results.explain(
-        results.from_task("the site's task for after the resume", task.arguments["result"])
-    )
-    verdict = task.state()["verdict"]
-    task.update(verdict={**verdict, "cause": "; ".join(filter(None, (verdict["cause"], cause)))})
-    return {}
+    state = task.state()
+    if outcome.get("failed"):
+        cause, _action = results.explain(results.from_task("a task after the resume", outcome))
+        task.update(verdict={**state["verdict"], "cause": "; ".join(filter(None, (state["verdict"]["cause"], cause)))})
+    if not state["then"]:
+        task.folder.write("tidied", True, state["name"])
+    agenda.move_on(task)
 
 
-def keep_evidence(task: Task) -> dict[str, Any]:
-    if task.state()["verdict"]["outcome"] != "held":
-        task.update(next="resumed")
-    stored = task.ask("status", {"evidence_of": task.state()["name"]}, patient=True)
-    collected = task.arguments["result"]
-    if collected.get("failed") or collected.get("unreachable"):
-        collected = None
-    folder = write_evidence(Path(task.fleet()["report_dir"]), stored["journal"], stored["logs"], collected)
-    task.say(task.host, f"the evidence is in {folder}")
-    return {}
+def _keep_evidence(task: Task, collected: dict[str, Any] | None) -> None:
+    try:
+        stored = task.ask("status", {"evidence_of": task.state()["name"]}, patient=True)
+        folder = write_evidence(Path(task.fleet()["report_dir"]), stored["journal"], stored["logs"], collected)
+        task.say(task.host, f"the evidence is in {folder}")
+    except (StepError, StorageError, OSError) as error:
+        task.say(task.host, f"the evidence could not be written: {error}")
 
 
 def _advance(task: Task, report: dict[str, Any]) -> dict[str, Any]:
@@ -84,19 +105,17 @@ def _advance(task: Task, report: dict[str, Any]) -> dict[str, Any]:
             said = answer["wait"]
             task.say(task.host, f"waiting: {said}")
     if "verdict" in answer:
-        answer["next"] = _after_the_verdict(answer["verdict"]["outcome"])
+        answer.update(agenda.after_the_journey(state, answer["verdict"]["outcome"]))
         if answer["verdict"]["outcome"] in ("updated", "validated") and answer["target"] != state["version"]:
             cause = f"an earlier run's update to {answer['target']} had to be finished first"
             answer["verdict"] = {"outcome": "waiting", "cause": cause, "action": "Run again."}
         turn.poll_soon(task)
         reporting.note_news(task)
+    else:
+        answer.update(agenda.of_step({**state, **answer}))
     task.update(**answer)
     reporting.refresh(task)
     return {}
-
-
-def _after_the_verdict(outcome: str) -> str | None:
-    return {"updated": "resumed", "validated": "resumed", "rolled_back": "evidence", "held": "evidence"}.get(outcome)
 
 
 def _give_up(task: Task, error: StepError) -> dict[str, Any]:

@@ -13,12 +13,13 @@ from ...module_utils.rollout import results
 from ...module_utils.rollout.settings import FleetSettings, NodeSettings
 from ..settings.times import require_lasting_start, resolve_window
 from ..settings.variables import SettingsError, read_settings
-from . import reporting, tables
+from . import agenda, on_node, reporting, tables
 from .task import StepError, Task
 
 _SAME_EVERYWHERE = (*(field.name for field in fields(FleetSettings)), "slurm_host", "nodes")
-_REGISTERED = {"info": "_driver_update_info", "check": "_gpu_check_result", "packages": "_driver_update_packages"}
-_NOT_YET_KNOWN = dict.fromkeys(("next", "verdict", "gpus", "expected_version", "baseline", "health_check_program"))
+_NOT_YET_KNOWN = dict.fromkeys(
+    ("next", "verdict", "gpus", "expected_version", "baseline", "health_check_program", "install_version")
+)
 
 
 def check_settings(task: Task) -> dict[str, Any]:
@@ -72,7 +73,9 @@ def open_rollout(task: Task) -> dict[str, Any]:
     opened = task.ask("open", {"nodes": [node_settings(state) for state in states]})
     known = {key: opened[key] for key in ("resolved", "health_check_program", "now")}
     for host, answer in opened["nodes"].items():
-        preflight = {"scope": "preflight", "expected_version": task.state(host)["version"], "accepted_version": None}
+        state = task.state(host)
+        preflight = {"scope": "preflight", "expected_version": state["version"], "accepted_version": None}
+        preflight["seconds"] = state["check_seconds"] + 2 * state["install_timeout"]
         task.update(host, **{**preflight, **answer, **known})
     task.folder.write("hosts", list(opened["nodes"]), "selected")
     to_prepare = [host for host, answer in opened["nodes"].items() if answer["todo"] == "prepare"]
@@ -112,7 +115,7 @@ def enrol(task: Task) -> dict[str, Any]:
     entries = [entry for host in task.folder.read("hosts", "selected") if (entry := _entry(task, task.state(host)))]
     enrolled = task.ask("enrol", {"entries": entries})
     for host, answer in enrolled["nodes"].items():
-        task.update(host, **answer)
+        task.update(host, **answer, **agenda.start(task.state(host)))
     waiting = {host: answer for host, answer in enrolled["nodes"].items() if answer["todo"]}
     task.folder.write("enrolled", {answer["name"]: answer["ours"] for answer in waiting.values()})
     # Hosts get forks in this order. Those that already use the budget must never queue behind those that need it.
@@ -134,16 +137,14 @@ def _entry(task: Task, state: dict[str, Any]) -> dict[str, Any] | None:
         return None
     entry = {"name": state["name"], "settings": node_settings(state), "since": state["now"]}
     if state["todo"] == "prepare":
-        variables = task.variables["hostvars"][state["host"]]
-        ran = {key: variables[name] for key, name in _REGISTERED.items() if name in variables}
-        ran.setdefault("info", {"failed": True})
-        if state["accepted_version"] and ran["info"].get("driver_version") == state["accepted_version"]:
+        left = on_node.take_result(task, state["host"])
+        ran = left if "info" in left else {"info": left}
+        if on_node.is_current(ran["info"], state):
             task.update(state["host"], verdict={"outcome": "current", "cause": "", "action": ""})
             return None
         entry["preflight"] = {
             key: {**results.from_task("node_info" if key == "info" else "preflight", result), "log": None}
             for key, result in ran.items()
-            if not result.get("skipped")
         }
         findings = [finding for result in entry["preflight"].values() for finding in result["findings"]]
         task.say_findings(state["host"], findings, ("warn",), advise=True)

@@ -7,11 +7,10 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Callable, Mapping
 
-from ansible.errors import AnsibleConnectionFailure
 from ansible.utils.display import Display
 
 from . import tables
-from .folder import RunFolder, leave_if_orphaned
+from .folder import RunFolder
 
 _RETRY_SECONDS = 3
 
@@ -25,7 +24,8 @@ class Task:
     arguments: Mapping[str, Any]
     variables: Mapping[str, Any]
     render: Callable[[Any], Any]
-    execute: Callable[[dict[str, Any]], dict[str, Any]]  # the module slurm_rollout, on the host of the task
+    # A module and its arguments, on the host of the task, and whether that host's log gets a line.
+    execute: Callable[[str, dict[str, Any], bool], dict[str, Any]]
     check_mode: bool
     folder: RunFolder = field(default_factory=RunFolder)
 
@@ -62,14 +62,12 @@ class Task:
         give_up = time.monotonic() + (fleet["slurm_timeout"] if patient else 0)
         told = False
         while True:
-            leave_if_orphaned()
             body = json.dumps({"settings": fleet, "run": self.folder.identity(), "request": request})
-            try:
-                result = self.execute({"call": call, "body": body})
-            except AnsibleConnectionFailure as error:
-                result = {"msg": str(error), "slurm_error": True}
+            result = self.execute("gpufleet.driver.slurm_rollout", {"call": call, "body": body}, False)
             if "answer" in result:
                 answer: dict[str, Any] = json.loads(result["answer"])
+                for repair in answer.pop("repairs", ()):
+                    self.say("fleet", repair)
                 return answer
             trouble = (
                 f"on {fleet['slurm_host'] or self.host}: {result.get('msg')} {result.get('module_stderr', '')}".strip()

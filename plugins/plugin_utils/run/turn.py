@@ -62,8 +62,11 @@ def poll(task: Task, patient: bool = True) -> bool:
         # A timer comes back for every node. A run that waits has only its forks to watch nodes with.
         "wanted": [] if task.fleet()["wait"] else sorted(set(enrolled) - answered - set(folder.names("refused"))),
         "coming": [name for name, ours in enrolled.items() if ours and name not in served],
+        "tidied": folder.names("tidied"),
     }
     reply = task.ask("poll", request, patient)
+    for name in request["tidied"]:
+        folder.remove("tidied", name)
     folder.notice_dead_runs(reply["holders"])
     for name, answer in reply["nodes"].items():
         folder.write("answer", answer, name)

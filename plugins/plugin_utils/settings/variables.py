@@ -62,7 +62,7 @@ def read_settings(variables: Mapping[str, Any], render: Callable[[Any], Any]) ->
 def _complete(settings: dict[str, Any], addresses: list[str], controller: str | None) -> dict[str, Any]:
     short_names = [address.partition(".")[0] for address in addresses if not re.fullmatch(r"[0-9.]+", address)]
     lasting = {key: value for key, value in settings.items() if key not in _PER_RUN}
-    checks = 2 + len(settings["commands"])  # the probe, Slurm's health check and the site's commands
+    checks = 3 + len(settings["commands"])  # an earlier run's probe, ours, Slurm's health check and the site's
     return {
         **settings,
         "host": addresses[0],

@@ -6,12 +6,14 @@
   become: true
 
 - name: Probe it, or only read it
-  ansible.builtin.import_tasks: run.yml
+  gpufleet.driver.rollout:
+    step: check
   become: "{{ _gpu_check_needs_root }}"
+  timeout: "{{ _gpu_check_node.check_seconds }}"
+  ignore_errors: true # noqa: ignore-errors (the node must be handed back)
 
 - name: Hand it back, and tell what was found
   gpufleet.driver.rollout:
     step: diagnose
-    result: "{{ _gpu_check_result }}"
   delegate_to: "{{ _gpu_check_node.slurm_host or inventory_hostname }}"
   become: true

@@ -37,17 +37,19 @@ def test_branches_and_flavours_by_gpu(device, version, flavour, codes):
     assert [finding.code for finding in findings] == codes
 
 
-def test_the_bus_tells_gpus_from_switches_and_from_other_vendors(tmp_path):
+def test_the_bus_tells_gpus_from_switches_and_from_other_vendors(tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware.host, "ROOT", tmp_path)
+
     def add(slot, vendor, pci_class, device):
         write(tmp_path / f"sys/bus/pci/devices/{slot}", {"vendor": vendor, "class": pci_class, "device": device})
 
     add(1, "0x10de\n", "0x030200\n", "0x2330\n")
     add(2, "0x1a03\n", "0x030000\n", "0x2000\n")
-    assert hardware.fabric(tmp_path) is None
+    assert hardware.fabric() is None
     add(3, "0x10de\n", "0x068000\n", "0x22a3\n")
-    assert (hardware.gpu_ids(tmp_path), hardware.fabric(tmp_path)) == ({H100}, "nvswitch")
+    assert (hardware.gpu_ids(), hardware.fabric()) == ({H100}, "nvswitch")
     write(tmp_path, {"sys/class/infiniband/mlx5_4/device/vpd": "SMDL=SW_MNG"})
-    assert hardware.fabric(tmp_path) == "nvlink5"
+    assert hardware.fabric() == "nvlink5"
 
 
 class WithoutGrubby(Commands):

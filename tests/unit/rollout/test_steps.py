@@ -60,7 +60,7 @@ def test_the_table_of_outcomes(answers, preflight, outcome, failure):
 
 
 def test_a_node_at_the_target_is_rebooted_only_if_it_fails_and_only_once():
-    assert travel(lambda step: OK, changes_driver=False)[0] == f"check_before install {GATE} unmitigate"
+    assert travel(lambda step: OK, changes_driver=False)[0] == f"check_before install {GATE}"
     taken, verdict, _ = travel(lambda step: BAD if step == "job" else OK, changes_driver=False)
     assert (taken, verdict.outcome) == (f"check_before install {GATE} reboot {GATE}", "held")
 

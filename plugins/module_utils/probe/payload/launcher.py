@@ -10,16 +10,14 @@ import json
 import math
 import os
 import select
-import shutil
 import signal
 import sys
-import tempfile
 import time
 import traceback
 from pathlib import Path
 from typing import Callable, NoReturn
 
-from . import libcuda
+from . import libcuda, scratch
 from .protocol import DONE, Plan, boot_id, describe, marker, send
 
 GRACE_SECONDS = 2.0  # after one rank fails, for the others to say what they saw
@@ -35,11 +33,8 @@ def main(plan_text: str) -> NoReturn:
     tell(stage="import", facts={"boot_id": boot_id()})
     status = 1
     try:
-        folder = Path(tempfile.mkdtemp(prefix="gpufleet-probe-"))
-        try:
+        with scratch.folder() as folder:
             _launch(plan, folder, deadline, tell)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
         tell(stage=DONE)
         status = 0
     except Exception as error:

@@ -1,6 +1,6 @@
 ---
-- name: Record the step, and learn the next
+- name: Record the failure, and learn the next step
   gpufleet.driver.rollout:
     step: record
-    result: "{{ _driver_update_result }}"
+    result: "{{ ansible_failed_result }}"
   delegate_to: "{{ _driver_update_node.slurm_host }}"

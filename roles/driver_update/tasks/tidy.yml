@@ -1,0 +1,4 @@
+---
+- name: Remove the package copies from a node that is back in service
+  gpufleet.driver.rollout:
+    step: tidy
