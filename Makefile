@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test unit lab-test scenarios sanity lint docs lab-down lab-support \
-	bench-probe bench-rollout bench-controller bench-report test-real-driver
+	bench-probe bench-rollout bench-controller bench-report test-real-driver chaos
 
 demo: lab-support .venv/run
 	@python -m lab.demo
@@ -55,6 +55,9 @@ bench-report: .venv/test
 
 test-real-driver: lab-support .venv/test
 	python -m pytest tests/real_driver -s
+
+chaos: lab-support .venv/run
+	python -m lab.chaos $(SEEDS)
 
 lab-support:
 	@$(PYTHON) -m lab check

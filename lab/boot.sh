@@ -19,6 +19,10 @@ for hidden in proc/driver sys/module sys/bus/pci/devices sys/firmware sys/class/
 done
 mount -t tmpfs -o mode=755 tmpfs run
 mount --bind "$shared" srv/lab
+# Slurm's records are the observer's evidence, and must outlast a full disk.
+[ "$name" != ctl ] || for folder in var/log/slurm var/spool/slurmctld; do mount -t tmpfs -o mode=755 tmpfs $folder; done
+mkdir run/lab-disk
+mount --bind .. run/lab-disk
 
 mount -t tmpfs -o mode=755 tmpfs dev
 cp -a /dev/{null,zero,full,random,urandom,tty} dev/

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import hashlib
 import json
@@ -11,7 +12,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Callable, Sequence, TypeVar
+from typing import Callable, Iterator, Sequence, TypeVar
 
 from . import rootfs
 from .connect import ask_hub
@@ -39,10 +40,12 @@ class Lab:
         self.shared = self.folder / "shared"
         self.inventory = self.folder / "inventory.yml"
         self.ssh_config = self.folder / "ssh_config"
+        self.checkout = CHECKOUT  # whose playbooks are run
+        self.launcher: Sequence[str] = ()  # a command to run them under
         self._id = f"gpufleet-lab-{hashlib.sha256(bytes(self.folder)).hexdigest()[:10]}"
 
-    def up(self, nodes: int = 2, suite: str = "bookworm", slurm_conf: Sequence[str] = (), owner: int = 0) -> None:
-        """Start afresh. The lab ends by itself when the process `owner` does."""
+    def up(self, nodes: int = 2, suite: str = "bookworm", slurm_conf: Sequence[str] = (), owner: int = 0) -> list[str]:
+        """Start afresh, and return the nodes' names. The lab ends by itself when the process `owner` does."""
         if not 1 <= nodes <= MAX_NODES:
             raise LabError(f"a lab has 1 to {MAX_NODES} nodes")
         require_support()
@@ -63,6 +66,7 @@ class Lab:
         except BaseException:
             self.down()
             raise
+        return names
 
     def down(self) -> None:
         if self.is_up():
@@ -110,15 +114,23 @@ class Lab:
             switch.write_text(driver)
         self.run(node, "PYTHONPATH=/opt/lab python3 -m lab.gpu.load_driver", check=False)  # it may be off
 
+    @contextlib.contextmanager
+    def acting(self, kind: str, node: str) -> Iterator[None]:
+        """Tell the observer that a `resume`, `unreserve`, `crash` or `outage` in this time is not the collection's."""
+        began = time.time()
+        yield
+        with (self.shared / "acts").open("a") as acts:
+            acts.write(f"{kind} {node} {began} {time.time()}\n")
+
     def start_playbook(self, playbook: str, *options: str, **variables: object) -> subprocess.Popen[str]:
         """Run one of the checkout's playbooks here. Variables go in as `-e name=value`, that is as text."""
-        argv = ["ansible-playbook", "-i", str(self.inventory), playbook, *options]
+        argv = [*self.launcher, "ansible-playbook", "-i", str(self.inventory), playbook, *options]
         argv += [f"--extra-vars={name}={json.dumps(str(value))}" for name, value in variables.items()]
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         env = {name: value for name, value in os.environ.items() if not name.startswith("ANSIBLE_")} | {"PATH": path}
         return subprocess.Popen(
             argv,
-            cwd=CHECKOUT,
+            cwd=self.checkout,
             env=env,
             text=True,
             stdin=subprocess.DEVNULL,

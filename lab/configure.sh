@@ -12,7 +12,7 @@ rm -f /etc/resolv.conf /usr/sbin/policy-rc.d
 : >/etc/fstab
 sed -i 's/^hosts:.*/hosts: files/' /etc/nsswitch.conf
 mkdir -p /srv/lab /var/spool/slurm{d,ctld} /var/log/slurm
-python3 -m compileall -q /opt/lab/lab/gpu /opt/lab/lab/__init__.py
+python3 -m compileall -q /opt/lab/lab/gpu /opt/lab/lab/__init__.py /usr/lib/python3/dist-packages/lab_bytecode.py
 
 usermod -p '*' root
 for user in admin jobuser probeuser; do useradd -m -p '*' -s /bin/bash $user; done

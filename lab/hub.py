@@ -53,8 +53,9 @@ class Host:
 
     def fresh_disk(self) -> None:
         if self.folder.exists():
-            shell(f"umount {self.folder}/root")
-            shutil.rmtree(self.folder)
+            shell(f"umount {self.folder}/root {self.folder}")
+        # A file system of its own, so that one host's disk can be full.
+        shell(f"mkdir -p {self.folder}; mount -t tmpfs -o mode=755 tmpfs {self.folder}")
         root = rootfs.mount_overlay(self.layers, self.folder)
         (root / "etc/hostname").write_text(f"{self.name}\n")
         (root / "etc/machine-id").write_text(f"{uuid.uuid4().hex}\n")

@@ -1,8 +1,12 @@
-"""Judge a rollout from Slurm's log and job records and the nodes' boots. It uses none of the collection's code."""
+"""Judge a rollout from Slurm's log and job records and the nodes' boots. It uses none of the collection's code.
+
+Slurm does not log who resumed a node, so whoever plays the administrator notes each act with `Lab.acting`.
+"""
 
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from math import inf
@@ -10,6 +14,7 @@ from math import inf
 from .cluster import CONTROLLER, Lab
 
 _DAY = 86400
+_RECORDS = r"cd /var/log/slurm; cat slurmctld.log; printf '\0'; cat jobs.log; printf '\0'; squeue -h -t all -o '%A %u'"
 
 
 @dataclass
@@ -32,8 +37,21 @@ class Job:
     is_probe: bool = False
 
 
+@dataclass
+class Change:
+    node: str
+    moment: float
+    kind: str  # drain, resume or unreserve
+    ours: bool
+
+
 def _moment(text: str) -> float:
     return datetime.fromisoformat(text).replace(tzinfo=timezone.utc).timestamp()
+
+
+def _rows(lab: Lab, name: str) -> list[list[str]]:
+    file = lab.shared / name
+    return [line.split() for line in file.read_text().splitlines()] if file.exists() else []
 
 
 class Observer:
@@ -42,40 +60,48 @@ class Observer:
         self.started_reservations: list[Period] = []  # also those that will start if nobody steps in
         self.announced_reservations: list[Period] = []  # the time before they start
         self.taken: list[Period] = []
+        self.changes: list[Change] = []
         self.jobs: dict[str, Job] = {}
         self._drains: dict[str, Period] = {}
         self._reservations: dict[str, list[Period]] = {}
-        for line in lab.run(CONTROLLER, "cat /var/log/slurm/slurmctld.log").stdout.splitlines():
-            stamp = re.match(r"\[([-0-9T:.]+)\] ", line)
-            if stamp:
-                self._read_log_line(_moment(stamp[1]), line)
-        for line in lab.run(CONTROLLER, "cat /var/log/slurm/jobs.log").stdout.splitlines():
+        self._acts: dict[str, list[Period]] = defaultdict(list)
+        for kind, node, start, end in _rows(lab, "acts"):
+            self._acts[kind].append(Period(node, float(start), float(end)))
+        log, records, owners = lab.run(CONTROLLER, _RECORDS).stdout.split("\0")
+        for stamp, line in re.findall(r"^\[([-0-9T:.]+)\] (.*)", log, re.M):
+            self._read_log_line(_moment(stamp), line)
+        for line in records.splitlines():
             record = dict(re.findall(r"(\w+)=(\S*)", line))
             job = self.jobs.get(record["JobId"])
             if job:
                 job.end, job.state = _moment(record["EndTime"]), record["JobState"]
-        for line in lab.run(CONTROLLER, "squeue -h -t all -o '%A %u'").stdout.splitlines():
-            job_id, user = line.split()
+        for job_id, user in map(str.split, owners.splitlines()):
             if job_id in self.jobs:
                 self.jobs[job_id].is_probe = user != "jobuser"
-        boots = [line.split() for line in (lab.shared / "boots").read_text().splitlines()]
-        self.boots = [(node, float(moment), version) for node, moment, version in boots]
+        self.user_jobs = [job for job in self.jobs.values() if not job.is_probe]
+        self.boots = [(node, float(moment), version) for node, moment, version in _rows(lab, "boots")]
         self.reboots = [
             boot for index, boot in enumerate(self.boots) if any(b[0] == boot[0] for b in self.boots[:index])
         ]
-        self.user_jobs = [job for job in self.jobs.values() if not job.is_probe]
+        crashes = (
+            next((boot for boot in self.reboots if boot[0] == crash.node and boot[1] > crash.start), None)
+            for crash in self._acts["crash"]
+        )
+        self._crashes = set(filter(None, crashes))
 
     def _read_log_line(self, now: float, line: str) -> None:
         if found := re.search(r"(?:Allocate JobId=(\d+) NodeList=|Started JobId=(\d+) in \S+ on )(\w+)", line):
             job_id = found[1] or found[2]
             self.jobs[job_id] = Job(job_id, found[3], now)
         elif found := re.search(r"node (\w+) reason set to: (.*)", line):
-            if not found[2].startswith("gpufleet"):
+            self.changes.append(Change(found[1], now, "drain", ours=found[2].startswith("gpufleet")))
+            if not self.changes[-1].ours:
                 self._end_drain(found[1], now)
             elif found[1] not in self._drains:
                 self._drains[found[1]] = Period(found[1], now, inf)
                 self.drains.append(self._drains[found[1]])
         elif found := re.search(r"node (\w+) state set to (IDLE|ALLOCATED|MIXED)", line):
+            self._note_change(found[1], now, "resume")
             self._end_drain(found[1], now)
         elif found := re.search(r"(?:Created|Updated) reservation=gpufleet_(\w+) .*start=(\S+) end=(\S+)", line):
             node, start, end = found[1], max(now, _moment(found[2])), _moment(found[3])
@@ -86,7 +112,15 @@ class Observer:
             if end - start > _DAY:
                 self.taken.append(periods[0])
         elif found := re.search(r"(?:delete_reservation|resv_delete) complete for gpufleet_(\w+)", line):
+            self._note_change(found[1], now, "unreserve")
             self._end_reservation(found[1], now)
+
+    def _note_change(self, node: str, now: float, kind: str) -> None:
+        """Each of the administrator's acts explains one change, and the rest are ours."""
+        act = next((act for act in self._acts[kind] if act.covers(node, now)), None)
+        if act:
+            self._acts[kind].remove(act)
+        self.changes.append(Change(node, now, kind, ours=not act))
 
     def _end_drain(self, node: str, now: float) -> None:
         if node in self._drains:
@@ -103,27 +137,53 @@ class Observer:
         return max(counts, default=0)
 
     def harmed_jobs(self) -> list[Job]:
+        """Those under one of our reboots, and those that ended badly with no crash or outage to explain it."""
+
+        def excused(job: Job) -> bool:
+            faults = (*self._acts["crash"], *self._acts["outage"])
+            return any(p.node == job.node and job.start < p.end and p.start < job.end + 1 for p in faults)
+
+        ours = [boot for boot in self.reboots if boot not in self._crashes]
         return [
             job
             for job in self.user_jobs
-            if job.state not in ("COMPLETED", "RUNNING")
-            or any(node == job.node and job.start < moment < job.end for node, moment, _version in self.reboots)
+            if (job.state not in ("COMPLETED", "RUNNING") and not excused(job))
+            or any(node == job.node and job.start < moment < job.end for node, moment, _version in ours)
         ]
 
-    def jobs_on_unaccepted_nodes(self) -> list[Job]:
-        """Those that started on a taken node, or after a reboot that no probe job had followed."""
-        return [
-            job
-            for job in self.user_jobs
-            if any(p.covers(job.node, job.start) for p in self.taken) or self._unproved(job)
-        ]
+    def jobs_on_unaccepted_nodes(self, bad_driver: str | None = None) -> list[Job]:
+        """Those that we let start on a taken node, on a bad driver, or in a boot in which no probe job had run."""
 
-    def _unproved(self, job: Job) -> bool:
-        rebooted = max(
-            (moment for node, moment, _ in self.reboots if node == job.node and moment < job.start), default=0
-        )
-        probes = (each for each in self.jobs.values() if each.is_probe and each.node == job.node)
-        return bool(rebooted) and not any(rebooted < probe.start < job.start for probe in probes)
+        def unaccepted(job: Job) -> bool:
+            *earlier, last = (boot for boot in self.boots if boot[0] == job.node and boot[1] < job.start)
+            if self._is_taken(job.node, job.start) or (bad_driver and last[2].startswith(bad_driver)):
+                return True
+            changed = [b for b in (*earlier, last)[1:] if b not in self._crashes or b[2] != earlier[0][2]]
+            # A crash after we have let go of a node is none of our business.
+            needs_proof = [b for b in (*earlier, last)[1:] if b not in self._crashes or self._is_taken(*b[:2])]
+            return bool(changed and needs_proof) and not self._probed(job.node, needs_proof[-1][1], job.start)
+
+        return [job for job in self.user_jobs if unaccepted(job) and self._opened_by_us(job)]
+
+    def _is_taken(self, node: str, moment: float) -> bool:
+        return any(period.covers(node, moment) for period in self.taken)
+
+    def _probed(self, node: str, start: float, end: float) -> bool:
+        probes = (job for job in self.jobs.values() if job.is_probe and job.state == "COMPLETED")
+        return any(probe.node == node and start < probe.start < end for probe in probes)
+
+    def _opened_by_us(self, job: Job) -> bool:
+        openings = [c for c in self.changes if c.node == job.node and c.kind != "drain" and c.moment <= job.start]
+        return not openings or openings[-1].ours
+
+    def lost_drains(self) -> list[Change]:
+        """Our drains and resumes that came on top of somebody else's drain."""
+        lost, last = [], dict[str, Change]()
+        for change in (change for change in self.changes if change.kind != "unreserve"):
+            before, last[change.node] = last.get(change.node), change
+            if change.ours and before and before.kind == "drain" and not before.ours:
+                lost.append(change)
+        return lost
 
     def backfilled_jobs(self) -> list[Job]:
         return [

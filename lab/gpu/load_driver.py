@@ -49,6 +49,9 @@ def apply_faults() -> None:
     for switch in Path("/srv/lab/faults", socket.gethostname()).glob("*"):
         if version.startswith(switch.read_text().strip()):
             (STATE / "faults" / switch.name).touch()
+    if has_fault("few_gpus"):  # until the next boot
+        (STATE / "gres.conf").write_text("Name=gpu File=/dev/nvidia0\n")
+        subprocess.run(["mount", "--bind", STATE / "gres.conf", "/etc/slurm/gres.conf"], check=True)
     lines = [f"NVRM: loading {_banner(version)}"] if version else []
     lines += [line for fault, line in _XID_LINES.items() if has_fault(fault)]
     log = ["[    0.000000] Linux version (simulated)", *(f"[    1.000000] {line}" for line in lines)]

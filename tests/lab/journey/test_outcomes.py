@@ -36,14 +36,14 @@ def test_after_a_failed_build_the_version_is_tried_again_only_on_a_reset(cluster
 
 def test_a_driver_that_fails_only_inside_a_job_is_caught_by_the_last_gate(cluster):
     lab = cluster()
-    lab.set_fault(A, "ddp_in_jobs")
+    lab.set_fault(A, "ddp_broken_in_jobs")
     assert lab.play().rc != 0
     journal = lab.journal(A)
     assert (journal["outcome"], journal["failure"], lab.driver(A)) == ("held", True, OLD_DRIVER)
     assert journal["results"]["check_after"]["passed"]
     assert lab.state(A).startswith("drained gpufleet: held: with 580")
 
-    lab.set_fault(A, "ddp_in_jobs", None)
+    lab.set_fault(A, "ddp_broken_in_jobs", None)
     assert lab.play(driver_update_version="590").rc != 0
     assert (lab.outcome(A), lab.journal(A)["action"][:40]) == ("held", "Its update waits: the rollout is stopped")
     assert lab.play(driver_update_version="590", driver_update_reset=True).rc == 0

@@ -1,0 +1,126 @@
+"""The faults, the moments at which each applies, what may rightly come of it, and the case that a seed stands for."""
+
+from __future__ import annotations
+
+import random
+from dataclasses import dataclass
+from typing import Sequence
+
+from ..cluster import CONTROLLER
+from . import strikes
+from .stage import VICTIM
+
+TAKEN = ("check_before", "install", "reboot", "check_after", "stage_job", "run_job", "job", "resume")
+ENROLLED = ("reserved", *TAKEN)
+ROLLBACK = ("rollback_install", "rollback_reboot", "rollback_check_after")
+MITIGATION = ("mitigate", "unmitigate")
+ALL = ("preflight", *ENROLLED, *MITIGATION, *ROLLBACK, "tidy")
+_AWAY = "did not come back|could not be reached"
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    strike: strikes.Strike
+    moments: Sequence[str] = ("reserved",)
+    # Where the victim may end: in service on the `new` or the `old` driver, `held` by us, or `closed` by others.
+    ends: Sequence[str] = ("new",)
+    true_reason: str = ""  # a pattern, for a node that ends held or closed
+    stops_the_rest: bool = False  # it may count as a failure, or use up the budget
+    spoils_the_driver: bool = False
+
+
+def _probe_faults(name: str, on_the_old_driver: str, in_jobs: bool = True) -> list[Fault]:
+    spoiling = [name, f"{name}_in_jobs"] if in_jobs else [name]
+    return [
+        Fault(f"{name}_before", strikes.gpu_fault(name, "570"), ends=(on_the_old_driver,), stops_the_rest=True),
+        *(Fault(each, strikes.gpu_fault(each, "580"), spoils_the_driver=True) for each in spoiling),
+    ]
+
+
+FAULTS = (
+    Fault("sigkill", strikes.kill, ALL),
+    Fault("ctrl_c", strikes.press_ctrl_c, ALL),
+    Fault("other_controller", strikes.change_controller, ENROLLED),
+    Fault("second_run", strikes.second_run("580"), ("preflight", *ENROLLED)),
+    Fault("second_target", strikes.second_run("590"), ("preflight", *ENROLLED)),
+    Fault("ssh_drop", strikes.drop_ssh(VICTIM), ("preflight", *TAKEN, "mitigate", "rollback_install", "tidy")),
+    Fault("slurm_host_drop", strikes.drop_ssh(CONTROLLER), ("preflight", *ENROLLED)),
+    Fault("crash", strikes.crash, (*TAKEN, *ROLLBACK), ("new", "closed"), "unexpectedly rebooted", True),
+    Fault(
+        "late_boot", strikes.come_back_late, ("install", "reboot", "run_job", "rollback_reboot"), stops_the_rest=True
+    ),
+    Fault(
+        "no_boot",
+        strikes.never_come_back,
+        ("install", "reboot", "check_after", "rollback_reboot"),
+        ("held",),
+        _AWAY,
+        True,
+    ),
+    Fault("slurmctld_down", strikes.stop_slurmctld, ("preflight", *ENROLLED)),
+    Fault("slurmctld_restart", strikes.restart_slurmctld, ("preflight", *ENROLLED)),
+    Fault("slurmd_dead", strikes.kill_slurmd, TAKEN, ("new", "closed"), "Not responding", True),
+    Fault("few_gpus", strikes.gpu_fault("few_gpus", "580"), spoils_the_driver=True),
+    Fault("admin_drain", strikes.drain, ("preflight", *ENROLLED), ("closed",), "it's loud$", True),
+    Fault("health_drain", strikes.drain_for_a_while, (*ENROLLED, "rollback_install"), stops_the_rest=True),
+    Fault("admin_resume", strikes.resume, TAKEN),
+    Fault("admin_unreserve", strikes.unreserve, ENROLLED),
+    Fault("admin_reopen", strikes.put_in_service, (*TAKEN, "rollback_install")),
+    Fault("job_suspended", strikes.suspend_job),
+    Fault("job_overtime", strikes.outlive_limit),
+    Fault("job_completing", strikes.stick_in_epilog, ("reserved", "stage_job")),
+    Fault(
+        "disk_full", strikes.fill_disk, ("preflight", *TAKEN[:6]), ("new", "old", "closed"), "[Ss]pool|batch job", True
+    ),
+    Fault("state_disk_full", strikes.fill_state_disk, ("preflight", *ENROLLED)),
+    Fault("package_lock", strikes.hold_package_lock(20), ("preflight", "check_before")),
+    Fault("package_lock_kept", strikes.hold_package_lock(900), ("preflight", "reserved"), ("new", "old"), "", True),
+    Fault("journal_truncated", strikes.truncate_journal, ENROLLED),
+    Fault("journal_newer", strikes.write_newer_journal, ("reserved", "install", "run_job", "resume")),
+    *_probe_faults("smi_hang", "new", in_jobs=False),
+    *_probe_faults("rank_hang", "new"),
+    *_probe_faults("oom", "new"),
+    *_probe_faults("garbage", "old"),
+)
+PAIRS = [(fault, moment) for fault in FAULTS for moment in fault.moments]
+
+
+@dataclass(frozen=True)
+class Case:
+    seed: int
+    fault: Fault
+    moment: str
+    delay: float  # from the moment to the fault
+    nodes: int  # the budget is one
+    suite: str
+    return_to_service: int
+
+    @classmethod
+    def of(cls, seed: int) -> Case:
+        """Each round of seeds has every fault at each of its moments. The rest is drawn."""
+        chance = random.Random(seed)
+        return cls(
+            seed,
+            *PAIRS[seed % len(PAIRS)],
+            delay=round(chance.uniform(0, 1) ** 2, 2),
+            nodes=chance.choice((1, 1, 1, 2)),
+            suite=chance.choice(("bookworm",) * 7 + ("trixie",)),
+            return_to_service=chance.randrange(3),
+        )
+
+    @classmethod
+    def named(cls, name: str) -> Case:
+        return cls.of([f"{fault.name}@{moment}" for fault, moment in PAIRS].index(name))
+
+    @property
+    def name(self) -> str:
+        return f"{self.fault.name}@{self.moment}"
+
+    @property
+    def bad_driver(self) -> str | None:
+        return "580" if self.fault.spoils_the_driver or self.moment in ROLLBACK else None
+
+    def __str__(self) -> str:
+        where = f"{self.nodes} on {self.suite}, ReturnToService={self.return_to_service}"
+        return f"seed {self.seed:3} {self.name}+{self.delay} s ({where})"

@@ -1,0 +1,102 @@
+"""What the observer objects to, once a case has ended. It asks Slurm and the nodes, never the collection's state."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Iterator
+
+from ..cluster import NEW_DRIVER, OLD_DRIVER
+from ..observer import Observer
+from .cases import Case
+from .stage import VICTIM, Stage
+
+_SLURM = r"""sinfo -h -N -o '%N|%T|%E'; printf '\0'
+scontrol -o show reservation | grep -o 'gpufleet_[^ ]*'; squeue -h -o %j | grep gpufleet; true"""
+# Users own nothing but their own bytecode and the output of their probe job.
+_WRITABLE = r"""find /var/lib/gpufleet /var/cache/gpufleet /etc/slurm /run/gpufleet* \
+-path '/var/cache/gpufleet/bytecode/[1-9]*' -prune -o \
+! -type l ! -name output \( ! -user root -o -perm /022 \) -print"""
+_NODE = rf"""cat /sys/module/nvidia/version; modinfo -F version nvidia; dpkg --audit; printf '\0'
+cd /var/lib/gpufleet; ls -d eager scratch probe-job/* packages/* /tmp/gpufleet* /var/tmp/gpufleet*
+grep gpufleet /etc/slurm/slurm.conf; pgrep -l -u probeuser; printf '\0'; {_WRITABLE}; true"""
+# What the closing table may say of a node, by where it really is.
+_TRUE_OUTCOMES = {
+    "new": ("updated", "validated", "current"),
+    "old": ("rolled_back", "refused", "waiting"),
+    "held": ("held",),
+    "closed": ("held", "skipped"),
+}
+
+
+@dataclass
+class Ending:
+    node: str
+    end: str  # as in Fault.ends, or what is wrong
+    reason: str
+    leftovers: list[str]
+    writable: list[str]
+
+
+def look_at_nodes(stage: Stage) -> list[Ending]:
+    states, ours = stage.slurm(_SLURM).split("\0")
+    return [_ending(stage, *line.split("|", 2), ours.split()) for line in states.splitlines()]
+
+
+def _ending(stage: Stage, node: str, state: str, reason: str, ours_in_slurm: list[str]) -> Ending:
+    driver, files, writable = (stage.run(node, _NODE, check=False).stdout or "\0\0").split("\0")
+    leftovers = [name for name in ours_in_slurm if name.endswith(node)]
+    if reason.startswith("gpufleet: held: ") and state.startswith("drain"):
+        end = "held"
+    elif reason != "none" and not reason.startswith("gpufleet"):
+        end = "closed"
+        if not reason.startswith(("Node unexpectedly", "Not responding")) and "gpufleet_" + node in leftovers:
+            leftovers.remove("gpufleet_" + node)  # it keeps jobs off the node when they resume it
+    elif re.fullmatch(r"(idle|allocated|mixed|completing|planned)\W?", state):
+        end = {(NEW_DRIVER,) * 2: "new", (OLD_DRIVER,) * 2: "old"}.get(tuple(driver.split()), f"on {driver!r}")
+        # The copies of the installed packages are the next way back. A node that still waits keeps its download.
+        needed = r"packages/.*" if end == "old" else rf"packages/.*{re.escape(NEW_DRIVER)}.*"
+        leftovers += [line for line in files.splitlines() if not re.fullmatch(needed, line)]
+    else:
+        end = state
+    return Ending(node, end, reason, leftovers, writable.split())
+
+
+def objections(case: Case, stage: Stage, endings: list[Ending]) -> Iterator[str]:
+    observer = Observer(stage)
+    for job in observer.harmed_jobs():
+        yield f"a job was killed: {job}"
+    for job in observer.jobs_on_unaccepted_nodes(case.bad_driver):
+        yield f"a job started on an unaccepted node: {job}"
+    for change in observer.lost_drains():
+        yield f"a foreign drain was lost: {change}"
+    if observer.most_out_at_once() > 1:
+        yield f"the budget was exceeded: {observer.most_out_at_once()} nodes were out at once"
+    if case.bad_driver and len(observer.nodes_that_ran(case.bad_driver)) > 1:
+        yield "a bad driver got past the canary"
+    if (stage.shared / "injected").exists():
+        yield "a drain reason reached a shell"
+    for path in stage.slurm(f"{_WRITABLE}; true").split():
+        yield f"a user can change {path} on the Slurm host"
+    for ending in endings:
+        yield from (f"{objection} on {ending.node}" for objection in _to_ending(case, ending, stage.printed[-1]))
+    ends, failed = {ending.end for ending in endings}, stage.runs[-1].returncode != 0
+    if ("held" in ends and not failed) or (ends == {"new"} and failed and not case.fault.stops_the_rest):
+        yield f"the exit code is {stage.runs[-1].returncode}"
+
+
+def _to_ending(case: Case, ending: Ending, printed: str) -> Iterator[str]:
+    fault = case.fault
+    right = list(fault.ends) if ending.node == VICTIM else ["new", "old"] if fault.stops_the_rest else ["new"]
+    if case.bad_driver:
+        right = ["old" if end == "new" else end for end in right]
+    if ending.end not in right:
+        yield f"the end is {ending.end} ({ending.reason}), not {' or '.join(right)},"
+    elif ending.end in ("held", "closed") and not re.search(fault.true_reason, ending.reason):
+        yield f"the reason is not the true one ({ending.reason})"
+    elif not re.search(rf"^\S*{ending.node}\S* +({'|'.join(_TRUE_OUTCOMES[ending.end])}) ", printed + " ", re.M):
+        yield f"the run does not report that the end is {ending.end}"
+    if ending.leftovers:
+        yield f"something was left behind ({', '.join(ending.leftovers)})"
+    if ending.writable:
+        yield f"a user can change {', '.join(ending.writable)}"

@@ -1,0 +1,76 @@
+"""One case, in a lab of its own: run, strike, cure, run the same command again, and judge."""
+
+from __future__ import annotations
+
+import os
+import random
+import time
+import uuid
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..cluster import CONTROLLER
+from ..host import CHECKOUT, LabError
+from . import judge
+from .cases import MITIGATION, ROLLBACK, Case
+from .stage import VICTIM, Stage
+
+_EPILOG = "#!/bin/sh\nwhile [ -e /srv/lab/stuck ]; do /bin/sleep 0.5; done\n"
+
+
+@dataclass
+class Trial:
+    case: Case
+    ends: list[str] = field(default_factory=list)
+    objections: list[str] = field(default_factory=list)
+    log: str = ""
+
+
+def try_case(case: Case, checkout: Path = CHECKOUT) -> Trial:
+    stage, trial = Stage(f"chaos-{uuid.uuid4().hex[:8]}", random.Random(case.seed)), Trial(case)
+    stage.checkout = checkout
+    try:
+        _play(case, stage, _set_up(case, stage))
+        endings = judge.look_at_nodes(stage)
+        trial.ends = [ending.end for ending in endings]
+        trial.objections = list(judge.objections(case, stage, endings))
+    except LabError as error:
+        trial.objections.append(f"the case could not be played: {error}")
+    finally:
+        for run in stage.runs:
+            run.kill()
+        stage.finish_runs()
+        records = stage.run(CONTROLLER, "cat /var/log/slurm/slurmctld.log /srv/lab/boots /srv/lab/acts", check=False)
+        trial.log = "\n-----\n".join([str(case), *trial.objections, *stage.printed, records.stdout])
+        stage.down()
+    return trial
+
+
+def _set_up(case: Case, stage: Stage) -> list[str]:
+    conf = [f"ReturnToService={case.return_to_service}", "OverTimeLimit=UNLIMITED", "Epilog=/srv/lab/epilog"]
+    nodes = stage.up(case.nodes, case.suite, conf, owner=os.getpid())
+    (stage.shared / "epilog").write_text(_EPILOG)
+    (stage.shared / "epilog").chmod(0o755)
+    if case.moment in MITIGATION:
+        stage.set_fault(VICTIM, "ddp_lazy", "570")
+    for node in nodes if case.moment in ROLLBACK else ():
+        stage.set_fault(node, "nvlink_down", "580")
+    stage.start_jobs(nodes, minutes=1 if case.fault.name == "job_overtime" else 60)
+    return nodes
+
+
+def _play(case: Case, stage: Stage, nodes: list[str]) -> None:
+    stage.start_run()
+    if case.moment not in ("preflight", "reserved"):
+        stage.reach("reserved")
+        stage.keep_busy(VICTIM, False)
+    stage.reach(case.moment)
+    time.sleep(case.delay)
+    with stage.cure:
+        case.fault.strike(stage)
+        stage.keep_busy(VICTIM, False)
+        for node in nodes if not case.fault.spoils_the_driver else ():
+            stage.keep_busy(node, False)
+        stage.finish_runs()
+    stage.start_run()
+    stage.finish_runs()
