@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import fnmatch
 import os
-import signal
 import sys
 import time
 from collections import Counter
@@ -80,10 +79,9 @@ def main() -> int:
     cases = [c for c in map(Case.of, seeds) if any(fnmatch.fnmatch(c.name, each) for each in args.only or "*")]
     removed = guards.GUARDS if args.guards or not (args.seeds or args.only) else ()
     if args.list or not (cases or removed):
-        print(*cases or ["No case matches."], sep="\n")
+        print("\n".join(map(str, cases)) or "No case matches.")
         return 0 if cases else 2
     require_support()
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # or runs would inherit a background job's deafness
     _LOGS.mkdir(parents=True, exist_ok=True)
     began = time.monotonic()
     trials = _run_all([*(partial(_campaign_case, c) for c in cases), *(partial(_guard_case, g) for g in removed)])

@@ -28,6 +28,7 @@ class Fault:
     true_reason: str = ""  # a pattern, for a node that ends held or closed
     stops_the_rest: bool = False  # it may count as a failure, or use up the budget
     spoils_the_driver: bool = False
+    suite: str = ""
 
 
 def _probe_faults(name: str, on_the_old_driver: str, in_jobs: bool = True) -> list[Fault]:
@@ -61,7 +62,9 @@ FAULTS = (
     Fault("slurmctld_down", strikes.stop_slurmctld, ("preflight", *ENROLLED)),
     Fault("slurmctld_restart", strikes.restart_slurmctld, ("preflight", *ENROLLED)),
     Fault("slurmd_dead", strikes.kill_slurmd, TAKEN, ("new", "closed"), "Not responding", True),
-    Fault("few_gpus", strikes.gpu_fault("few_gpus", "580"), spoils_the_driver=True),
+    # Slurm's releases differ in what they make of it.
+    Fault("few_gpus", strikes.gpu_fault("few_gpus", "580"), spoils_the_driver=True, suite="bookworm"),
+    Fault("few_gpus_trixie", strikes.gpu_fault("few_gpus", "580"), spoils_the_driver=True, suite="trixie"),
     Fault("admin_drain", strikes.drain, ("preflight", *ENROLLED), ("closed",), "it's loud$", True),
     Fault("health_drain", strikes.drain_for_a_while, (*ENROLLED, "rollback_install"), stops_the_rest=True),
     Fault("admin_resume", strikes.resume, TAKEN),
@@ -99,13 +102,14 @@ class Case:
     @classmethod
     def of(cls, seed: int) -> Case:
         """Each round of seeds has every fault at each of its moments. The rest is drawn."""
-        chance = random.Random(seed)
+        chance, (fault, moment) = random.Random(seed), PAIRS[seed % len(PAIRS)]
         return cls(
             seed,
-            *PAIRS[seed % len(PAIRS)],
+            fault,
+            moment,
             delay=round(chance.uniform(0, 1) ** 2, 2),
-            nodes=chance.choice((1, 1, 1, 2)),
-            suite=chance.choice(("bookworm",) * 7 + ("trixie",)),
+            nodes=chance.choice((1, 1, 1, 1, 2)),
+            suite=fault.suite or chance.choice(("bookworm",) * 7 + ("trixie",)),
             return_to_service=chance.randrange(3),
         )
 

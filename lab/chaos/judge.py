@@ -40,10 +40,11 @@ class Ending:
 
 def look_at_nodes(stage: Stage) -> list[Ending]:
     states, ours = stage.slurm(_SLURM).split("\0")
-    return [_ending(stage, *line.split("|", 2), ours.split()) for line in states.splitlines()]
+    return [_ending(stage, line, ours.split()) for line in states.splitlines()]
 
 
-def _ending(stage: Stage, node: str, state: str, reason: str, ours_in_slurm: list[str]) -> Ending:
+def _ending(stage: Stage, in_slurm: str, ours_in_slurm: list[str]) -> Ending:
+    node, state, reason = in_slurm.split("|", 2)
     driver, files, writable = (stage.run(node, _NODE, check=False).stdout or "\0\0").split("\0")
     leftovers = [name for name in ours_in_slurm if name.endswith(node)]
     if reason.startswith("gpufleet: held: ") and state.startswith("drain"):
@@ -53,9 +54,10 @@ def _ending(stage: Stage, node: str, state: str, reason: str, ours_in_slurm: lis
         if not reason.startswith(("Node unexpectedly", "Not responding")) and "gpufleet_" + node in leftovers:
             leftovers.remove("gpufleet_" + node)  # it keeps jobs off the node when they resume it
     elif re.fullmatch(r"(idle|allocated|mixed|completing|planned)\W?", state):
-        end = {(NEW_DRIVER,) * 2: "new", (OLD_DRIVER,) * 2: "old"}.get(tuple(driver.split()), f"on {driver!r}")
-        # The copies of the installed packages are the next way back. A node that still waits keeps its download.
-        needed = r"packages/.*" if end == "old" else rf"packages/.*{re.escape(NEW_DRIVER)}.*"
+        end = {f"{NEW_DRIVER}\n" * 2: "new", f"{OLD_DRIVER}\n" * 2: "old"}.get(driver, f"on {driver!r}")
+        # The copies of the installed packages are the next way back. A node that is not updated keeps its download,
+        # and its mitigation.
+        needed = r"packages/.*|eager|TaskProlog=.*" if end == "old" else rf"packages/.*{re.escape(NEW_DRIVER)}.*"
         leftovers += [line for line in files.splitlines() if not re.fullmatch(needed, line)]
     else:
         end = state

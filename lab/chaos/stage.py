@@ -17,6 +17,7 @@ VICTIM = "somagpu095"
 # Short enough to be waited out, and long enough for a machine that runs several labs.
 _SETTINGS = {
     "driver_update_max_reserved": "100%",
+    "driver_update_poll_interval": "5s",
     "gpu_check_timeout": "50s",
     "driver_update_install_timeout": "60s",
     "driver_update_reboot_timeout": "45s",
@@ -24,12 +25,14 @@ _SETTINGS = {
     "driver_update_slurm_timeout": "45s",
 }
 _LONGEST_RUN = 1200
-# A user who always has the next job in the queue, so that any gap in our locks lets one in.
+# A user who always has the next job in the queue, so that any gap in our locks lets one in. Each asks for
+# more time than the last, and so cannot slip in ahead of a reservation.
 _JOB = """#!/bin/sh
-#SBATCH --gres=gpu:2 --mem=100 --time=600 --chdir=/tmp --output=/dev/null --no-requeue --quiet
+#SBATCH --gres=gpu:2 --mem=100 --chdir=/tmp --output=/dev/null --no-requeue --quiet
 exec 3</dev/nvidia0
-until sbatch --nodelist="$SLURMD_NODENAME" /srv/lab/job; do sleep 1; done
-sleep 2
+minutes=$((${1:-600} + 60))
+until sbatch --nodelist="$SLURMD_NODENAME" --time=$minutes /srv/lab/job $minutes; do sleep 1; done
+sleep 5
 while [ -e "/srv/lab/busy-$SLURMD_NODENAME" ]; do sleep 0.5; done
 """
 
@@ -38,6 +41,7 @@ class Stage(Lab):
     def __init__(self, name: str, chance: random.Random) -> None:
         super().__init__(name)
         self.chance = chance
+        self.launcher = ["env", "--default-signal=INT"]  # a background job would pass on its deafness to Ctrl-C
         self.runs: list[subprocess.Popen[str]] = []
         self.printed: list[str] = []
         self.cure = contextlib.ExitStack()  # what undoes the fault, once the runs that met it have ended
@@ -83,9 +87,8 @@ class Stage(Lab):
         if watch.returncode:
             raise LabError(f"the run never came to {moment}")
 
-    def on_victim(self, command: str) -> None:
-        """As soon as it is up."""
-        wait_for(lambda: self.run(VICTIM, command, check=False).returncode == 0, f"`{command}` on {VICTIM}")
+    def once_up(self, command: str, host: str = VICTIM) -> None:
+        wait_for(lambda: self.run(host, command, check=False).returncode == 0, f"`{command}` on {host}")
 
     def move_to_another_controller(self) -> None:
         """Processes, and so runs that have died, cannot be seen from there."""

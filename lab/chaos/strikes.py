@@ -50,7 +50,7 @@ def drop_ssh(host: str) -> Strike:
         command = f"touch /srv/lab/dropped; systemd-run sh -c {shlex.quote(drop)}"
         _once(stage, host, command, "dropped")
         time.sleep(seconds + 1)
-        stage.cure.callback(_await_host, stage, host)
+        stage.cure.callback(stage.once_up, "true", host)
 
     return strike
 
@@ -60,16 +60,12 @@ def _once(stage: Stage, host: str, command: str, witness: str) -> None:
     wait_for(lambda: stage.run(host, command, check=False) and (stage.shared / witness).exists(), witness)
 
 
-def _await_host(stage: Stage, host: str) -> None:
-    wait_for(lambda: stage.run(host, "true", check=False).returncode == 0, f"{host} to answer")
-
-
 def crash(stage: Stage) -> None:
     stage.cure.enter_context(stage.acting("outage", VICTIM))
-    _await_host(stage, VICTIM)
+    stage.once_up("true")
     with stage.acting("crash", VICTIM):
         _once(stage, VICTIM, "touch /srv/lab/crashed; reboot -ff", "crashed")
-    stage.cure.callback(_await_host, stage, VICTIM)
+    stage.cure.callback(stage.once_up, "true")
 
 
 def never_come_back(stage: Stage) -> None:
@@ -82,7 +78,7 @@ def never_come_back(stage: Stage) -> None:
 
 def come_back_late(stage: Stage) -> None:
     never_come_back(stage)
-    stage.cure.callback(_await_host, stage, VICTIM)
+    stage.cure.callback(stage.once_up, "true")
     stage.cure.callback(stage.set_fault, VICTIM, "no_boot", None)
 
 
@@ -97,8 +93,8 @@ def restart_slurmctld(stage: Stage) -> None:
 
 def kill_slurmd(stage: Stage) -> None:
     stage.cure.enter_context(stage.acting("outage", VICTIM))
-    stage.on_victim("systemctl kill --kill-who=main --signal=KILL slurmd")
-    stage.cure.callback(stage.on_victim, "systemctl start slurmd")
+    stage.once_up("systemctl kill --kill-who=main --signal=KILL slurmd")
+    stage.cure.callback(stage.once_up, "systemctl start slurmd")
 
 
 def gpu_fault(name: str, driver: str) -> Strike:
@@ -154,8 +150,8 @@ def stick_in_epilog(stage: Stage) -> None:
 
 def fill_disk(stage: Stage) -> None:
     stage.cure.enter_context(stage.acting("outage", VICTIM))
-    stage.on_victim("lab-disk full")
-    stage.cure.callback(stage.on_victim, "lab-disk free")
+    stage.once_up("lab-disk full")
+    stage.cure.callback(stage.once_up, "lab-disk free")
 
 
 def fill_state_disk(stage: Stage) -> None:
@@ -165,7 +161,7 @@ def fill_state_disk(stage: Stage) -> None:
 
 def hold_package_lock(seconds: int) -> Strike:
     def strike(stage: Stage) -> None:
-        stage.on_victim(f"systemd-run --unit=other-apt python3 -c {shlex.quote(_LOCK_DPKG % seconds)}")
+        stage.once_up(f"systemd-run --unit=other-apt python3 -c {shlex.quote(_LOCK_DPKG % seconds)}")
         stage.cure.callback(stage.run, VICTIM, "systemctl stop other-apt", check=False)
 
     return strike

@@ -87,7 +87,6 @@ log:
 
 from ansible.module_utils.basic import AnsibleModule
 from ansible_collections.gpufleet.driver.plugins.module_utils.gate import arguments, job
-from ansible_collections.gpufleet.driver.plugins.module_utils.probe.command import UserError
 from ansible_collections.gpufleet.driver.plugins.module_utils.storage import StorageError
 
 
@@ -106,7 +105,7 @@ def main() -> None:
             result = job.stage(arguments.request_from(module.params, check_mode=False))
         else:
             result = job.collect(module.params["token"] or "")
-    except (arguments.ArgumentError, job.JobError, UserError, StorageError, OSError) as error:
+    except (arguments.ArgumentError, job.JobError, StorageError, OSError) as error:
         module.fail_json(msg=str(error))
     module.exit_json(changed=True, **result)
 

@@ -9,7 +9,7 @@ module: rollout
 short_description: A step of the collection's playbooks (internal)
 version_added: 0.1.0
 description:
-  - An action that runs on the controller, and calls M(gpufleet.driver.slurm_rollout) on the Slurm host.
+  - An action that runs on the controller, and calls the collection's modules on the Slurm host and on the nodes.
   - Its options are not a public interface; use the playbooks.
 author: The gpufleet.driver maintainers (@gpufleet)
 attributes:

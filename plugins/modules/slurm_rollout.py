@@ -47,18 +47,17 @@ slurm_error:
 import json
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.calls import call
+from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.calls import NAMES, call
 from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.context import RolloutError
 from ansible_collections.gpufleet.driver.plugins.module_utils.slurm.client import SlurmError
 from ansible_collections.gpufleet.driver.plugins.module_utils.storage import StorageError
 
 
 def main() -> None:
-    calls = ["open", "enrol", "poll", "advance", "status", "holders", "abort", "borrow", "hand_back"]
     module = AnsibleModule(
         # As text, a large fleet's state is spared Ansible's walk over every value.
         argument_spec={
-            "call": {"type": "str", "required": True, "choices": calls},
+            "call": {"type": "str", "required": True, "choices": NAMES},
             "body": {"type": "str", "required": True},
         },
         supports_check_mode=True,

@@ -7,6 +7,8 @@ import os
 import re
 from pathlib import Path
 
+from ..gpu import host
+
 _USUAL_PLACES = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/usr/local/etc/slurm.conf")
 CONFIGLESS = Path("/run/slurm/conf/slurm.conf")
 _LOCAL_FILESYSTEMS = re.compile(r"ext[234]|xfs|btrfs|zfs|f2fs|tmpfs|rootfs|ramfs|overlay")
@@ -43,13 +45,13 @@ def task_prolog(conf: Path, depth: int = 0) -> str | None:
     return found
 
 
-def is_own(path: Path, mountinfo: str | None = None) -> bool:
+def is_own(path: Path) -> bool:
     """Whether a change to it stays on this node. What is mounted from elsewhere may be shared."""
     real = path.resolve()
     if "conf-cache" in real.parts or path == CONFIGLESS:
         return False
     mounts = {}
-    for line in (mountinfo or Path("/proc/self/mountinfo").read_text(errors="replace")).splitlines():
+    for line in (host.ROOT / "proc/self/mountinfo").read_text(errors="replace").splitlines():
         left, right = line.split(" - ", 1)
         root, point, options = left.split()[3:6]
         filesystem = right.split()[0]

@@ -17,7 +17,7 @@ from ..gpu.catalog import ENVIRONMENT_FAULTS, finding, tidy
 from ..gpu.judge import judge_reading
 from ..gpu.judge_log import judge_own_xids
 from ..gpu.reading import Reading, take_reading
-from ..probe import command
+from ..probe import command, trust
 from ..probe.layout import plan_groups, seats_of
 from ..probe.payload.protocol import boot_id
 from ..probe.session import Options, Outcome, Session
@@ -124,11 +124,11 @@ def _expectations(request: Request, reading: Reading) -> Iterator[Finding]:
 
 def judge_user(options: Options) -> list[Finding]:
     try:
-        if not command.find_user(options.user):
-            command.require_trusted(options.python)
+        user = command.find_user(options.user)
     except command.UserError as error:
         return [finding("user_unusable", str(error))]
-    return []
+    untrusted = None if user else trust.why_untrusted(options.python)
+    return [finding("python_untrusted", untrusted)] if untrusted else []
 
 
 def _settled_reading(request: Request, deadline: float) -> Reading:

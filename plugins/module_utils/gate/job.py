@@ -23,7 +23,7 @@ from ..probe.payload import scratch
 from ..probe.payload.protocol import Plan, boot_id
 from ..probe.report import parse_report
 from ..probe.session import Options, make_plan
-from .check import Request, judge_node, read_node
+from .check import Request, judge_node, judge_user, read_node
 
 FOLDER = storage.NODE_FOLDER / "probe-job"
 FORMAT = 1
@@ -35,9 +35,9 @@ class JobError(Exception):
 
 def stage(request: Request) -> dict[str, Any]:
     options = request.probe
+    for obstacle in judge_user(options):
+        raise JobError(obstacle.message)
     user = command.find_user(options.user)
-    if not user:
-        command.require_trusted(options.python)
     reading = read_node(request)
     seats = seats_of(reading.gpus)
     ranks = request.expected_gpus or len(seats) or (SIMULATED_RANKS if options.simulate else 0)
@@ -86,8 +86,8 @@ def collect(token: str) -> dict[str, Any]:
         found = [finding("job_left_nothing", "No probe job with this token is staged on the node.")]
     else:
         found, log = _judge_output(record, folder / "output")
+        scratch.sweep((folder / "output").stat().st_uid)
         shutil.rmtree(folder)
-    scratch.sweep()
     findings = [one.to_dict() for one in tidy(found)]
     return {"passed": passed(found), "findings": findings, "boot_id": boot_id(), "log": log}
 

@@ -80,6 +80,7 @@ CATALOG: dict[str, tuple[Severity, str]] = {
     "node_busy": ("fail", "Check again when the node is empty."),
     "gpu_in_use": ("fail", "Find out whose process it is, and check again when it has ended."),
     "user_unusable": ("fail", "Correct gpu_check_user, or run the check as root."),
+    "python_untrusted": ("fail", "Set gpu_check_user to an account that only administrators control."),
     "python_failed": ("fail", "Correct gpu_check_python, and try it by hand as gpu_check_user."),
     "torch_unusable": ("fail", "Point gpu_check_python at a Python with a suitable torch."),
     "torch_too_new": ("fail", "Use a torch that both the old and the new driver can run."),
@@ -138,7 +139,7 @@ CATALOG: dict[str, tuple[Severity, str]] = {
 
 # These keep the probe from the GPUs, and say nothing about the GPUs or the driver.
 ENVIRONMENT_FAULTS = {
-    *("node_busy", "gpu_in_use", "user_unusable", "python_failed"),
+    *("node_busy", "gpu_in_use", "user_unusable", "python_untrusted", "python_failed"),
     *("torch_unusable", "torch_too_new", "wrong_libcuda", "gpus_hidden"),
 }
 

@@ -33,7 +33,7 @@ class PciDevice:
     kind: str  # gpu, switch or other
     driver: str | None
     answers: bool
-    device_id: int = 0
+    device_id: int
 
 
 @dataclass

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from ..gpu import host
 from .commands import Commands
 from .model import version_order
 
@@ -27,7 +27,8 @@ def running_kernel() -> str:
     return os.uname().release
 
 
-def next_kernel(commands: Commands, boot: Path = Path("/boot")) -> str:
+def next_kernel(commands: Commands) -> str:
+    boot = host.ROOT / "boot"
     images = [image.name.partition("-")[2] for image in boot.glob("vmlinu[xz]-*") if "rescue" not in image.name]
     chosen = None
     if commands.has("grubby"):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
+from ..gpu import host
 from .apt import Apt
 from .commands import Commands
 from .dnf import Dnf
@@ -22,7 +22,8 @@ class System:
     manager: Manager
 
 
-def detect(commands: Commands, os_release: Path = Path("/etc/os-release")) -> System:
+def detect(commands: Commands) -> System:
+    os_release = host.ROOT / "etc/os-release"
     fields = dict(re.findall(r"""^(\w+)=["']?(.*?)["']?$""", os_release.read_text(), re.MULTILINE))
     distribution, version = fields.get("ID", "linux"), fields.get("VERSION_ID", "")
     for kin in (distribution, *fields.get("ID_LIKE", "").split()):

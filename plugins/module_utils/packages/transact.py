@@ -102,6 +102,9 @@ class Mover:
         if held := preflight.foreign_holds(self.manager, plan.transaction, self.names):
             raise _stale(f"the site has put a hold on {listing(held)}")
         copies.require(self.manager, plan.checksums, plan.checksums)
+        at_least = sum(copies.path_of(self.manager, package).stat().st_size for package in plan.transaction.incoming)
+        for lack in preflight.space_findings(preflight.space_needed(at_least, plan.driver, plan.kernel)):
+            raise Refusal(lack.code, lack.message, lack.action)  # the node may have waited for days
         self._rehearse(plan.transaction, installed)
 
     def _require_copies(self, transaction: Transaction) -> None:

@@ -47,19 +47,6 @@ def find_user(name: str | None) -> pwd.struct_passwd | None:
     return user
 
 
-def require_trusted(python: str) -> None:
-    """Root must not run a Python, an image or a script that a user could change. Whoever became root is no user."""
-    if os.geteuid() != 0:
-        return
-    words = re.findall(r"[^\s'\";&|=]+", python)
-    files = [Path(path) for path in (shutil.which(words[0]) if words else None, *words) if path and path[0] == "/"]
-    owners, groups = ((0, int(os.environ.get(name, 0))) for name in ("SUDO_UID", "SUDO_GID"))
-    for file in filter(os.path.isfile, files):
-        part = storage.changeable_by_others(file, owners, groups)
-        if part:
-            raise UserError(f"The probe would run {file} as root, and other users can change {part}.")
-
-
 def environment_of(user: pwd.struct_passwd) -> dict[str, str]:
     """Nothing else of root's environment is that user's business."""
     kept = {name: os.environ[name] for name in ("PATH", "LANG") if name in os.environ}
@@ -111,7 +98,7 @@ def launch(python: str, user: pwd.struct_passwd | None, plan: Plan) -> Report:
         cwd="/",
         interrupt=lambda: plan.ranks > 0 and watch(),
     )
-    scratch.sweep()
+    scratch.sweep(user.pw_uid if user else os.geteuid())
     report = parse_report(result.stdout + result.stderr, plan.token, plan.ranks)
     report.interrupted = watch.seen
     if not result.ok:

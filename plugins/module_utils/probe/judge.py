@@ -44,7 +44,7 @@ _HARMLESS_WARNING = re.compile(
 _NO_VERBS = re.compile(r"NCCL WARN Failed to open libibverbs\.so\S*")
 
 
-def judge_probe(report: Report, plan: Plan, group: Group, has_infiniband: bool = False) -> list[Finding]:
+def judge_probe(report: Report, plan: Plan, group: Group, has_infiniband: bool) -> list[Finding]:
     found = list(judge_launcher(report))
     if report.forked:
         found = list(_failures(report, group)) or found or list(_evidence(report, plan, group))

@@ -6,19 +6,20 @@ import time
 from typing import Any, Callable, Mapping
 
 from ..slurm.client import Slurm
-from . import enrolment, intake, loan, polling, recording
+from . import aborting, enrolment, intake, loan, polling, recording
 from .context import Context, RolloutError
 from .journey import DONE, Journey, Wait
 from .settings import FleetSettings, NodeSettings, pick
 
 _WAIT_PER_CALL = 15
 _PAUSE = 0.4
+_LOANS = ("borrow", "hand_back")
 
 
 def call(
     name: str, settings: Mapping[str, Any], run: Mapping[str, Any], request: Any, check_mode: bool
 ) -> dict[str, Any]:
-    if name in ("borrow", "hand_back"):
+    if name in _LOANS:
         return _loan(name, settings, request, check_mode)
     give_up = time.monotonic() + _WAIT_PER_CALL
     while True:
@@ -80,8 +81,9 @@ _CALLS: dict[str, Callable[[Context, Any], dict[str, Any]]] = {
     "open": lambda context, request: intake.open_rollout(context, [pick(NodeSettings, n) for n in request["nodes"]]),
     "enrol": lambda context, request: enrolment.enrol(context, request["entries"]),
     "poll": lambda context, request: polling.poll(context, **request),
-    "abort": lambda context, _request: polling.abort(context),
+    "abort": lambda context, _request: aborting.abort(context),
     "advance": _advance,
     "status": _status,
     "holders": lambda context, _request: {"holders": polling.holders(context.store.journals().values())},
 }
+NAMES = [*_CALLS, *_LOANS]

@@ -54,5 +54,9 @@ class Context:
         lease = journal.lease
         return lease is not None and lease["until"] > self.now and lease["run"] not in self.run.dead_runs
 
+    def is_under_way(self, journal: Journal) -> bool:
+        """Its journey has begun in earnest, and must be carried on as it is."""
+        return journal.phase == "taken" and (journal.touched or self.is_another_runs(journal))
+
     def is_another_runs(self, journal: Journal) -> bool:
         return journal.phase == "taken" and self.is_leased(journal) and not self.is_mine(journal)

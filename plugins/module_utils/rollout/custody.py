@@ -17,6 +17,8 @@ _CLOSED = frozenset({"DRAIN", "DOWN", "FAIL"})
 _OFF = ("POWER", "REBOOT", "FUTURE", "UNKNOWN", "NOT_RESPONDING", "INVAL")
 # Slurm's own words for a node that went away, which is to be expected while we have it.
 _SLURM_LOST_IT = ("Not responding", "Node unexpectedly rebooted")
+# Slurm 24.11 puts such a reason in place of ours if slurmd registers with the wrong GPUs.
+_WRONG_GRES = "gres/"
 _REASON_LENGTH = 400
 
 
@@ -48,7 +50,8 @@ def is_schedulable(node: NodeState) -> bool:
 
 
 def has_our_drain(node: NodeState, journal: Journal) -> bool:
-    return is_closed(node) and node.reason.split(" : ")[0] in journal.reasons  # Slurm appends after " : "
+    renamed = journal.phase == "taken" and journal.touched and node.reason.startswith(_WRONG_GRES)
+    return is_closed(node) and (renamed or node.reason.split(" : ")[0] in journal.reasons)  # Slurm appends after " : "
 
 
 def is_adoptable(node: NodeState, reasons: Sequence[str]) -> bool:
@@ -125,9 +128,7 @@ def keep_reserved(context: Context, journal: Journal, user: str | None) -> None:
 
 
 def unreserve(context: Context, node: str) -> None:
-    name = reservation_name(node)
-    if any(each.name == name for each in context.slurm.reservations()):
-        context.slurm.unreserve(name)
+    context.slurm.unreserve(reservation_name(node))
 
 
 def undo_drain(context: Context, journal: Journal) -> None:

@@ -11,7 +11,7 @@ from ..slurm.parse import NodeState
 from ..versions import satisfies
 from . import custody, gate_job, intake
 from .context import Context
-from .journal import TIDY, Journal, Verdict
+from .journal import Journal, Verdict
 from .results import Result, explain, failed
 from .settings import NodeSettings, pick
 from .survey import Survey
@@ -33,13 +33,13 @@ def enrol(context: Context, entries: Sequence[Mapping[str, Any]]) -> dict[str, A
         if answer["todo"]:
             journal, last_job = survey.journals[answer["name"]], survey.last_job(answer["name"])
             answer.update(
-                ours=journal.phase != "in_service" or journal.step == TIDY,
+                ours=journal.phase != "in_service" or answer["untidy"],
                 could_start=survey.could_start(journal.name),
                 free_at=last_job.end if last_job else context.now,
                 changes=journal.changes,
                 expected=expected.get(journal.name),
             )
-    return {"nodes": answers, "stopped": survey.rollout.stopped, "budget": survey.policy().max_unavailable}
+    return {"nodes": answers, "budget": survey.policy().max_unavailable}
 
 
 def _enrol(context: Context, survey: Survey, entry: Mapping[str, Any]) -> dict[str, Any]:
@@ -47,7 +47,7 @@ def _enrol(context: Context, survey: Survey, entry: Mapping[str, Any]) -> dict[s
     old = intake.journal_for(survey, host, entry["name"])
     preflight = entry.get("preflight")
     # Another run may have taken it, or even finished it, during our preflight.
-    moved_on = old.phase == "taken" and (old.touched or context.is_another_runs(old))
+    moved_on = context.is_under_way(old)
     if preflight is None or moved_on or (old.events and old.events[-1]["at"] > entry["since"] and old.touched):
         return intake.answer(old, todo="carry_on")
 

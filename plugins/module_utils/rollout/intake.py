@@ -138,7 +138,7 @@ def is_finished(journal: Journal, host: NodeSettings) -> bool:
 
 def settle(context: Context, survey: Survey, journal: Journal, host: NodeSettings, verdict: Verdict) -> dict[str, Any]:
     """End this run's business with a node. The record of a finished or unfinished journey is left as it is."""
-    if journal.phase == "held" or (journal.phase == "taken" and (journal.touched or context.is_another_runs(journal))):
+    if journal.phase == "held" or context.is_under_way(journal):
         return answer(journal, verdict)
     if journal.phase != "in_service" or journal.name in survey.ours:
         custody.give_back(context, journal)
@@ -155,6 +155,7 @@ def answer(journal: Journal, verdict: Verdict | None = None, todo: str | None = 
         "name": journal.name,
         "todo": todo,
         "verdict": verdict and vars(verdict),
+        "untidy": journal.step == TIDY,
         "from_version": journal.from_version,
         "to_version": journal.version,
     }
@@ -166,7 +167,7 @@ def _sort(context: Context, survey: Survey, host: NodeSettings, name: str | None
     journal = journal_for(survey, host, name)
     same_wish = (journal.target, journal.simulated) == (host.version, host.simulate)
     verdict = why_not_ours(context, survey, journal)
-    if journal.step == TIDY and same_wish and not (verdict or context.settings.reset):
+    if (journal.step, journal.outcome) == (TIDY, "rolled_back") and barred(journal, host.version) and same_wish:
         return answer(journal, todo="carry_on")
     if journal.phase in ("taken", "held") and journal.simulated != host.simulate:
         cause = f"its journey began with gpu_check_simulate={str(journal.simulated).lower()}"
@@ -185,7 +186,7 @@ def _can_carry_on(context: Context, survey: Survey, journal: Journal, host: Node
     if journal.phase == "held":
         return same_wish
     if journal.phase == "taken":
-        return journal.touched or context.is_another_runs(journal)
+        return context.is_under_way(journal)
     # A timer passes often. A node that cannot start yet needs no new preflight each time.
     recent = journal.prepared_with == host.digest and context.now - journal.prepared_at < _PREFLIGHT_KEEPS
     return (

@@ -51,8 +51,7 @@ class Journal:
     can_roll_back: bool = False
 
     # What each finished step returned, less its log; all have `passed` and `findings`. The keys are preflight,
-    # check_before, mitigate, install, reboot, check_after, job and unmitigate, and on the way back
-    # rollback_install, rollback_reboot, rollback_check_after and rollback_job.
+    # first_try and the steps' names, which on the way back start with rollback_.
     results: dict[str, dict[str, Any]] = field(default_factory=dict)
     step: str = ""  # the step under way
     step_started: int = 0
@@ -67,7 +66,7 @@ class Journal:
     lease: dict[str, Any] | None = None  # {run, process, until}
     reasons: list[str] = field(default_factory=list)  # drain reasons of ours that the node may carry
     adopted_reason: str | None = None
-    # {at, step, text}, one when each step begins. Also: reserved, draining, released, taken, and the outcome.
+    # {at, step, text}, one when each step begins. Also: reserved, draining, released, taken, repeat and the outcome.
     events: list[dict[str, Any]] = field(default_factory=list)
 
     @property

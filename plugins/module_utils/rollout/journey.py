@@ -70,9 +70,7 @@ class Journey:
         journal = self.journal
         self.context.lease(journal, self._seconds(journal.step))
         if journal.step == "run_job":
-            if self._has_rebooted():
-                return self._finish("run_job", recording.rebooted_by_itself(), "")
-            return self._finish("run_job", gate_job.watch(self.context, journal, self.host), "the probe's job")
+            return self._watch_job()
         job_gate = bool(gate_job.reservation_for(self.context, journal))
         step = steps.next_step(journal, self.host.site_install, job_gate)
         if isinstance(step, Verdict):
@@ -135,16 +133,30 @@ class Journey:
         if trouble:
             self._begin("registration")
             waited = self.context.now - journal.step_started
-            if journal.leg + "restart_slurmd" not in journal.results:
-                hopeless = "INVAL" in trouble or waited > min(_SLURMD_RESTART_AFTER, self.host.slurm_timeout)
+            restart = journal.results.get(journal.leg + "restart_slurmd")
+            if not restart:
+                hopeless = "INVAL" in trouble or self._slurmd_is_overdue()
                 return self._begin("restart_slurmd") if hopeless else Wait(trouble)
-            if waited <= self.host.slurm_timeout:
+            gone = restart.get("unreachable")
+            if waited <= self.host.slurm_timeout and not gone:
                 return Wait(trouble)
             self._begin("run_job")
-            return self._finish("run_job", gate_job.not_registered(trouble), trouble)
+            return self._finish("run_job", dict(restart) if gone else gate_job.not_registered(trouble), trouble)
         refusal = gate_job.start(self.context, journal, self.host)
         self._begin("run_job")
         return self._finish("run_job", refusal, "the probe's job")
+
+    def _watch_job(self) -> Wait | None:
+        journal, node = self.journal, self.context.slurm.node(self.journal.name)
+        if recording.has_rebooted_since_its_check(node, journal):
+            return self._finish("run_job", recording.rebooted_by_itself(), "")
+        if custody.is_off(node) and self._slurmd_is_overdue():
+            journal.step = "registration"  # it died after we had last looked
+            return None
+        return self._finish("run_job", gate_job.watch(self.context, journal, self.host), "the probe's job")
+
+    def _slurmd_is_overdue(self) -> bool:
+        return self.context.now - self.journal.step_started >= min(_SLURMD_RESTART_AFTER, self.host.slurm_timeout // 2)
 
     def _conclude(self, verdict: Verdict) -> str | Wait:
         journal, context = self.journal, self.context

@@ -34,8 +34,7 @@ def borrow(slurm: Slurm, host: NodeSettings, may_reserve: bool, dry_run: bool) -
 
 
 def hand_back(slurm: Slurm, name: str) -> None:
-    if any(reservation.name == _PREFIX + name for reservation in slurm.reservations()):
-        slurm.unreserve(_PREFIX + name)
+    slurm.unreserve(_PREFIX + name)
 
 
 def _find(slurm: Slurm, host: NodeSettings) -> str:

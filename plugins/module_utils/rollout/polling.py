@@ -51,25 +51,6 @@ def poll(
     }
 
 
-def abort(context: Context) -> dict[str, Any]:
-    """Stop the rollout, or a timer would only reserve the nodes again, and give back every untouched one."""
-    survey = Survey(context)
-    ours = [
-        journal
-        for journal in survey.journals.values()
-        if not journal.touched and not context.is_another_runs(journal) and journal.name in survey.nodes
-        if journal.phase != "in_service" or journal.name in survey.ours
-    ]
-    unfinished = any(journal.outcome in ("waiting", "updating") for journal in survey.journals.values())
-    stops = unfinished and not survey.rollout.stopped
-    if stops:
-        survey.rollout.stopped = "it was aborted"
-        context.store.save_rollout(survey.rollout)
-    for journal in ours:
-        custody.give_back(context, journal, Verdict("waiting", *waiting.OBSTACLES["stopped"]))
-    return {"changed": stops or bool(ours), "given_back": [journal.name for journal in ours]}
-
-
 def holders(journals: Iterable[Journal]) -> dict[str, str]:
     return {journal.lease["run"]: journal.lease["process"] for journal in journals if journal.lease}
 
@@ -93,7 +74,7 @@ def _count_idle_gpus(context: Context, survey: Survey) -> None:
     for node in emptying:
         idle = (node.gpus - node.gpus_in_use) * seconds
         rollout.idle_gpu_seconds[node.name] = rollout.idle_gpu_seconds.get(node.name, 0) + idle
-    if any(journal.outcome in ("waiting", "updating") for journal in survey.journals.values()):
+    if survey.is_unfinished():
         rollout.polled_at = context.now
 
 

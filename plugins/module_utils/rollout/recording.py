@@ -9,10 +9,11 @@ from ..slurm.parse import NodeState
 from .context import Context
 from .journal import Journal
 from .results import Result, explain, failed, has
+from .steps import GATE
 
 _MOST_REPEATS = 3  # for one node in one run
 # An install that ends so, having changed nothing, says nothing about the driver.
-_COULD_NOT_BEGIN = ("plan_stale", "package_lock_busy", "copies_missing")
+_COULD_NOT_BEGIN = ("plan_stale", "package_lock_busy", "copies_missing", "disk_space_low", "package_storage_failed")
 
 
 def record(context: Context, journal: Journal, step: str, result: Result) -> None:
@@ -51,9 +52,16 @@ def _if_from_this_boot(journal: Journal, step: str, result: Result) -> Result:
         return _wrong_boot("it did not reboot", "Find out what keeps it from rebooting.")
     if step == "job" and check and boot_id != check["boot_id"]:
         return rebooted_by_itself()
-    if step == "reconnect" and reboot and not check and reboot.get("boot_id") not in (None, boot_id):
+    if step == "reconnect" and results.get(journal.leg + "reconnect", {}).get("must_be", boot_id) != boot_id:
         results[journal.leg + "check_after"] = rebooted_by_itself()  # the probe may be what crashed it
     return result
+
+
+def _boot_under_test(journal: Journal) -> str | None:
+    """None after the site's own reboot, or one that an earlier run has made."""
+    names = (journal.leg + "check_after", journal.leg + "reboot", "check_before")
+    latest = next(journal.results[name] for name in names if name in journal.results)
+    return latest.get("boot_id")
 
 
 def _wrong_boot(message: str, action: str) -> Result:
@@ -61,10 +69,11 @@ def _wrong_boot(message: str, action: str) -> Result:
 
 
 def _was_disturbed(journal: Journal, step: str, result: Result) -> bool:
-    if result.get("unreachable"):
+    if result.get("unreachable") and step != "run_job":
         given_up_on = not journal.results.get(journal.leg + "reconnect", {"passed": True})["passed"]
+        may_hide_a_crash = step in GATE and not _boot_under_test(journal)
         # A node that can be given back, or was held already, must not keep the others waiting.
-        return journal.touched and not (journal.rechecking or given_up_on)
+        return journal.touched and not (journal.rechecking or given_up_on or may_hide_a_crash)
     if has(result, "node_busy"):
         return not journal.adopted_reason
     return step == "job" and has(result, "job_left_nothing")
@@ -78,7 +87,9 @@ def _repeats(journal: Journal) -> int:
 def _repeat(context: Context, journal: Journal, step: str, result: Result) -> None:
     journal.log(context.now, "repeat", f"repeating a step: {explain(result)[0]}")
     if result.get("unreachable"):
+        same_boot = {"must_be": _boot_under_test(journal)} if step in GATE else {}
         journal.step = "reconnect"
+        journal.results[journal.leg + "reconnect"] = {"passed": True, "findings": [], **same_boot}
     if step == "job":  # its output can be read only once
         for earlier in ("stage_job", "run_job"):
             del journal.results[journal.leg + earlier]

@@ -8,7 +8,6 @@ from ..findings import Finding
 
 Result = Dict[str, Any]
 _JUDGING = ("preflight", "check", "check_before", "check_after", "job", "mitigate", "unmitigate")
-_ANSIBLES_OWN = ("invocation", "failed", "warnings", "deprecations", "diff")
 
 
 def failed(finding: Finding, inconclusive: bool = False) -> Result:
@@ -28,7 +27,7 @@ def from_task(step: str, task: Mapping[str, Any]) -> Result:
     if task.get("failed") or (step in _JUDGING and not isinstance(task.get("passed"), bool)):
         finding = Finding("step_crashed", "fail", f"{step} failed: {said}", "Run with -v to see the task's output.")
         return {**failed(finding), "crashed": True}
-    result = {"passed": True, "findings": [], **{key: value for key, value in task.items() if key not in _ANSIBLES_OWN}}
+    result = {"passed": True, "findings": [], **task}
     if has(result, "node_busy", "gpu_in_use"):
         result["busy"] = True
     return result

@@ -48,6 +48,9 @@ class Survey:
         if name and not self.site:
             raise RolloutError(f"Slurm has no reservation named '{name}'. Check driver_update_reservation.")
 
+    def is_unfinished(self) -> bool:
+        return any(journal.outcome in ("waiting", "updating") for journal in self.journals.values())
+
     def is_empty(self, name: str) -> bool:
         return not self.jobs[name] and "COMPLETING" not in self.nodes[name].states
 

@@ -75,7 +75,8 @@ class Slurm:
         self._run("scontrol", "update", f"reservationname={name}", *_period(start, end))
 
     def unreserve(self, name: str) -> None:
-        self._run("scontrol", "delete", f"reservationname={name}")
+        if any(reservation.name == name for reservation in self.reservations()):
+            self._run("scontrol", "delete", f"reservationname={name}")
 
     def test_job(self, request: JobRequest) -> None:
         self._sbatch(request, "--test-only", "--wrap=true")

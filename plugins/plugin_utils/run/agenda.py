@@ -16,11 +16,11 @@ _HOOKS = {
     "after_resume": "after_resume_tasks",
 }
 _FILES = {"take": "take.yml", "tidy": "tidy.yml", **dict.fromkeys(_HOOKS, "site.yml")}
-_EVIDENCE_SECONDS = 900
+_AFTERMATH_SECONDS = 900
 
 
 def start(state: dict[str, Any]) -> dict[str, Any]:
-    return _agenda(state, ["before_take", "take"])
+    return _agenda(state, ["take"] if state["untidy"] else ["before_take", "take"])
 
 
 def of_step(state: dict[str, Any]) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def after_the_journey(state: dict[str, Any], outcome: str) -> dict[str, Any]:
     items = ["evidence"] if outcome in ("rolled_back", "held") else []
     if outcome in ("updated", "validated", "rolled_back"):
         items += ["tidy", "after_resume"]
-    return {**_agenda(state, items), "seconds": _EVIDENCE_SECONDS}
+    return {**_agenda(state, items), "seconds": _AFTERMATH_SECONDS}
 
 
 def move_on(task: Task) -> None:

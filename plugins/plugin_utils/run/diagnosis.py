@@ -1,4 +1,4 @@
-"""The controller's side of check.yml and eager.yml, which keep no state."""
+"""The playbooks that visit each node once, keep no state and end in a table: check.yml and eager.yml."""
 
 from __future__ import annotations
 

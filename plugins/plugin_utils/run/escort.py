@@ -51,11 +51,12 @@ def record(task: Task) -> dict[str, Any]:
 
 
 def tidy(task: Task) -> dict[str, Any]:
-    result = {} if task.state()["site_install"] else on_node.remove_copies(task)
+    result = {} if task.state()["site_install"] else task.run("driver_packages", state="cleaned")
     if result.get("unreachable"):
         task.update(next=None)  # the next run tidies up
     else:
-        _finish_tidying(task, {})
+        task.say_findings(task.host, result.get("findings", []), ("fail", "warn"), advise=True)
+        _finish_tidying(task, result)
     return {"changed": bool(result.get("changed"))}
 
 

@@ -5,39 +5,15 @@ The arguments are built here, since templating them would be half of the control
 
 from __future__ import annotations
 
-import time
-from typing import Any, Callable, Dict, Iterator
+from typing import Callable
 
 from ansible.utils.display import Display
 
 from ...module_utils.rollout.results import Result
-from .task import Task
+from . import booting
+from .task import State, Task
 
-State = Dict[str, Any]
-_UNFINISHED = {"failed": True, "msg": "it did not finish in time"}
-_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 12.0
-
-
-def preflight(task: Task) -> Result:
-    state = task.state()
-    ran: dict[str, Result] = {}
-
-    def attempt(part: str, module: Callable[[Task, State], Result]) -> Result:
-        task.folder.write("result", {**ran, part: _UNFINISHED}, task.host)
-        ran[part] = module(task, state)
-        task.folder.write("result", ran, task.host)
-        return ran[part]
-
-    info = attempt("info", _node_info)
-    if "hostname" in info and not is_current(info, state):
-        can_run = attempt("check", _check).get("passed")
-        if can_run and not state["site_install"]:
-            attempt("packages", _prepare)
-    return _shown(ran, changed=any(result.get("changed") for result in ran.values()))
-
-
-def is_current(info: Result, state: State) -> bool:
-    return bool(state["accepted_version"]) and info.get("driver_version") == state["accepted_version"]
+UNFINISHED = {"failed": True, "msg": "it did not finish in time"}
 
 
 def work(task: Task) -> Result:
@@ -45,39 +21,30 @@ def work(task: Task) -> Result:
 
 
 def check(task: Task) -> Result:
-    return _keep(task, _check)
+    return _keep(task, run_check)
 
 
 def take_result(task: Task, host: str | None = None) -> Result:
     """Each result is handed over once, so that none can stand in for a later step's."""
     result: Result | None = task.folder.read("result", host or task.host)
     task.folder.remove("result", host or task.host)
-    return _UNFINISHED if result is None else result
+    return UNFINISHED if result is None else result
 
 
 def set_eager(task: Task, state: State, on: bool) -> Result:
     given = _pick(state, "slurm_conf", "simulate")
-    return _run(task, "slurm_eager", state="present" if on else "absent", **given)
-
-
-def remove_copies(task: Task) -> Result:
-    return _run(task, "driver_packages", state="cleaned")
+    return task.run("slurm_eager", state="present" if on else "absent", **given)
 
 
 def _keep(task: Task, module: Callable[[Task, State], Result]) -> Result:
     result = module(task, task.state())
     task.folder.write("result", result, task.host)
-    return _shown(result, changed=bool(result.get("changed")))
+    return shown(result, changed=bool(result.get("changed")))
 
 
-def _shown(result: Result, changed: bool) -> Result:
+def shown(result: Result, changed: bool) -> Result:
     """A sick or absent node is a result, and must not fail the task."""
     return {"changed": changed, "result": result} if Display().verbosity else {"changed": changed}
-
-
-def _run(task: Task, module: str, **arguments: Any) -> Result:
-    given = {name: value for name, value in arguments.items() if value is not None}
-    return task.execute(f"gpufleet.driver.{module}", given, True)
 
 
 def _pick(state: State, *names: str) -> State:
@@ -91,11 +58,7 @@ def _probe_options(state: State) -> State:
     }
 
 
-def _node_info(task: Task, _state: State) -> Result:
-    return _run(task, "node_info")
-
-
-def _check(task: Task, state: State) -> Result:
+def run_check(task: Task, state: State) -> Result:
     given = _pick(
         state,
         "scope",
@@ -106,12 +69,11 @@ def _check(task: Task, state: State) -> Result:
         "commands",
         "dcgm_level",
     )
-    return _run(task, "gpu_check", **_probe_options(state), **given)
+    return task.run("gpu_check", **_probe_options(state), **given)
 
 
-def _prepare(task: Task, state: State) -> Result:
-    return _run(
-        task,
+def prepare_packages(task: Task, state: State) -> Result:
+    return task.run(
         "driver_packages",
         state="prepared",
         names=state["package_names"],
@@ -123,36 +85,7 @@ def _prepare(task: Task, state: State) -> Result:
 
 def _install(task: Task, state: State) -> Result:
     direction = "rolled_back" if state["rolling_back"] else "installed"
-    return _run(task, "driver_packages", state=direction, plan=state["plan"], timeout=state["install_timeout"])
-
-
-def _reconnect(task: Task, state: State) -> Result:
-    return _await_boot(task, _tries(state["reboot_timeout"]))
-
-
-def _reboot(task: Task, state: State) -> Result:
-    tries = _tries(state["reboot_timeout"])
-    before = _await_boot(task, tries)
-    if "boot_id" not in before:
-        return before
-    return _await_boot(task, tries, leave=before["boot_id"], despite_jobs=state["despite_jobs"])
-
-
-def _await_boot(task: Task, tries: Iterator[float], **arguments: Any) -> Result:
-    """Until the node answers from another boot than `leave`. Asking again makes up for a request that was lost."""
-    result = _UNFINISHED
-    for pause in tries:
-        result = _run(task, "node_boot", **arguments)
-        if result.get("passed") is False or result.get("boot_id") not in (None, arguments.get("leave")):
-            return {**result, "changed": bool(arguments)}
-        time.sleep(pause)
-    return {"failed": True, "msg": result.get("msg") or "it still answers from the same boot"}
-
-
-def _tries(seconds: int) -> Iterator[float]:
-    began = time.monotonic()
-    while (elapsed := time.monotonic() - began) < seconds:
-        yield min(max(_FIRST_PAUSE, elapsed / 4), _LONGEST_PAUSE)
+    return task.run("driver_packages", state=direction, plan=state["plan"], timeout=state["install_timeout"])
 
 
 def _restart_slurmd(task: Task, _state: State) -> Result:
@@ -161,15 +94,15 @@ def _restart_slurmd(task: Task, _state: State) -> Result:
 
 
 _STEPS: dict[str, Callable[[Task, State], Result]] = {
-    "check_before": _check,
+    "check_before": run_check,
     "mitigate": lambda task, state: set_eager(task, state, on=True),
     "install": _install,
-    "reboot": _reboot,
-    "reconnect": _reconnect,
-    "check_after": _check,
-    "stage_job": lambda task, state: _run(task, "ddp_probe_job", state="staged", **_probe_options(state)),
+    "reboot": booting.reboot,
+    "reconnect": booting.reconnect,
+    "check_after": run_check,
+    "stage_job": lambda task, state: task.run("ddp_probe_job", state="staged", **_probe_options(state)),
     "restart_slurmd": _restart_slurmd,
-    "job": lambda task, state: _run(task, "ddp_probe_job", state="collected", token=state["token"]),
+    "job": lambda task, state: task.run("ddp_probe_job", state="collected", token=state["token"]),
     "unmitigate": lambda task, state: set_eager(task, state, on=False),
-    "evidence": lambda task, _state: _run(task, "gpu_evidence"),
+    "evidence": lambda task, _state: task.run("gpu_evidence"),
 }

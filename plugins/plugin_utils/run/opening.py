@@ -13,7 +13,7 @@ from ...module_utils.rollout import results
 from ...module_utils.rollout.settings import FleetSettings, NodeSettings
 from ..settings.times import require_lasting_start, resolve_window
 from ..settings.variables import SettingsError, read_settings
-from . import agenda, on_node, reporting, tables
+from . import agenda, preflight, reporting, tables
 from .task import StepError, Task
 
 _SAME_EVERYWHERE = (*(field.name for field in fields(FleetSettings)), "slurm_host", "nodes")
@@ -74,9 +74,9 @@ def open_rollout(task: Task) -> dict[str, Any]:
     known = {key: opened[key] for key in ("resolved", "health_check_program", "now")}
     for host, answer in opened["nodes"].items():
         state = task.state(host)
-        preflight = {"scope": "preflight", "expected_version": state["version"], "accepted_version": None}
-        preflight["seconds"] = state["check_seconds"] + 2 * state["install_timeout"]
-        task.update(host, **{**preflight, **answer, **known})
+        first = {"scope": "preflight", "expected_version": state["version"], "accepted_version": None}
+        first["seconds"] = state["check_seconds"] + 2 * state["install_timeout"]
+        task.update(host, **{**first, **answer, **known})
     task.folder.write("hosts", list(opened["nodes"]), "selected")
     to_prepare = [host for host, answer in opened["nodes"].items() if answer["todo"] == "prepare"]
     task.folder.write("hosts", to_prepare, "prepare")
@@ -115,7 +115,7 @@ def enrol(task: Task) -> dict[str, Any]:
     entries = [entry for host in task.folder.read("hosts", "selected") if (entry := _entry(task, task.state(host)))]
     enrolled = task.ask("enrol", {"entries": entries})
     for host, answer in enrolled["nodes"].items():
-        task.update(host, **answer, **agenda.start(task.state(host)))
+        task.update(host, **answer, **agenda.start({**task.state(host), **answer}))
     waiting = {host: answer for host, answer in enrolled["nodes"].items() if answer["todo"]}
     task.folder.write("enrolled", {answer["name"]: answer["ours"] for answer in waiting.values()})
     # Hosts get forks in this order. Those that already use the budget must never queue behind those that need it.
@@ -124,7 +124,7 @@ def enrol(task: Task) -> dict[str, Any]:
         order = [host for host in order if waiting[host]["ours"] or waiting[host]["could_start"]]
     task.folder.write("hosts", [] if task.check_mode else order, "update")
     if task.check_mode:
-        Display().display(_plan(waiting))
+        Display().display(tables.plan(waiting))
     else:
         _tell_if_forks_limit(task, len(order), enrolled["budget"])
         if order:
@@ -137,9 +137,10 @@ def _entry(task: Task, state: dict[str, Any]) -> dict[str, Any] | None:
         return None
     entry = {"name": state["name"], "settings": node_settings(state), "since": state["now"]}
     if state["todo"] == "prepare":
-        left = on_node.take_result(task, state["host"])
-        ran = left if "info" in left else {"info": left}
-        if on_node.is_current(ran["info"], state):
+        ran = preflight.take_parts(task, state["host"])
+        if preflight.is_current(ran["info"], state):
+            if state["untidy"]:
+                return entry
             task.update(state["host"], verdict={"outcome": "current", "cause": "", "action": ""})
             return None
         entry["preflight"] = {
@@ -158,29 +159,3 @@ def _tell_if_forks_limit(task: Task, nodes: int, budget: int) -> None:
         task.say("fleet", f"forks limit the speed: only {forks} of {nodes} nodes are emptied at a time. {advice}")
     elif forks < min(nodes, budget):
         task.say("fleet", f"forks limit the speed: the budget allows {budget} nodes at once, and --forks is {forks}.")
-
-
-def _plan(waiting: dict[str, dict[str, Any]]) -> str:
-    def changes(answer: dict[str, Any]) -> str:
-        return "; ".join(f"{c['name']} {c['from'] or 'new'} -> {c['to'] or 'removed'}" for c in answer["changes"])
-
-    if not waiting:
-        return "\nThe plan: no node is to be updated."
-    times = tables.table(
-        ("NODE", "DRIVER", "FREE BY", "STARTS"),
-        (
-            (
-                host,
-                tables.change(a["from_version"], a["to_version"]),
-                tables.clock(a["free_at"]),
-                tables.clock(a["expected"] and a["expected"][0]),
-            )
-            for host, a in waiting.items()
-        ),
-    )
-    packages = tables.table(("NODE", "PACKAGE CHANGES"), ((host, changes(a) or "none") for host, a in waiting.items()))
-    ends = [answer["expected"][1] for answer in waiting.values() if answer["expected"]]
-    last = f"The rollout should end by {tables.clock(max(ends))}." if ends else "No node is expected to start."
-    if 0 < len(ends) < len(waiting):
-        last += f" That leaves out {len(waiting) - len(ends)} with no known start: jobs without a limit, or the window."
-    return f"\nThe plan, if jobs run to their limits:\n{times}\n\n{packages}\n\n{last}"

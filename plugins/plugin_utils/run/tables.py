@@ -35,6 +35,32 @@ def outcomes(nodes: Iterable[dict[str, Any]]) -> str:
     return table(("NODE", "OUTCOME", "DRIVER", "CAUSE AND NEXT ACTION"), rows)
 
 
+def plan(waiting: dict[str, dict[str, Any]]) -> str:
+    def changes(answer: dict[str, Any]) -> str:
+        return "; ".join(f"{c['name']} {c['from'] or 'new'} -> {c['to'] or 'removed'}" for c in answer["changes"])
+
+    if not waiting:
+        return "\nThe plan: no node is to be updated."
+    times = table(
+        ("NODE", "DRIVER", "FREE BY", "STARTS"),
+        (
+            (
+                host,
+                change(a["from_version"], a["to_version"]),
+                clock(a["free_at"]),
+                clock(a["expected"] and a["expected"][0]),
+            )
+            for host, a in waiting.items()
+        ),
+    )
+    packages = table(("NODE", "PACKAGE CHANGES"), ((host, changes(a) or "none") for host, a in waiting.items()))
+    ends = [answer["expected"][1] for answer in waiting.values() if answer["expected"]]
+    last = f"The rollout should end by {clock(max(ends))}." if ends else "No node is expected to start."
+    if 0 < len(ends) < len(waiting):
+        last += f" That leaves out {len(waiting) - len(ends)} with no known start: jobs without a limit, or the window."
+    return f"\nThe plan, if jobs run to their limits:\n{times}\n\n{packages}\n\n{last}"
+
+
 def versions(node: dict[str, Any]) -> str:
     if node["outcome"] in ("current", "rolled_back") and node.get("accepted_version"):
         return str(node["accepted_version"])

@@ -12,6 +12,7 @@ from ansible.utils.display import Display
 from . import tables
 from .folder import RunFolder
 
+State = dict[str, Any]
 _RETRY_SECONDS = 3
 
 
@@ -27,6 +28,7 @@ class Task:
     # A module and its arguments, on the host of the task, and whether that host's log gets a line.
     execute: Callable[[str, dict[str, Any], bool], dict[str, Any]]
     check_mode: bool
+    on_controller: bool  # the host of the task is this machine
     folder: RunFolder = field(default_factory=RunFolder)
 
     @property
@@ -55,6 +57,11 @@ class Task:
                 gpu = f" GPU {finding['gpu']}:" if finding["gpu"] else ""
                 advice = f" -> {finding['action']}" if advise and finding["severity"] != "info" else ""
                 self.say(who, f"  {finding['severity']} {finding['code']}:{gpu} {finding['message']}{advice}")
+
+    def run(self, module: str, **arguments: Any) -> dict[str, Any]:
+        """One of our modules. An argument that is None is left out."""
+        given = {name: value for name, value in arguments.items() if value is not None}
+        return self.execute(f"gpufleet.driver.{module}", given, True)
 
     def ask(self, call: str, request: Mapping[str, Any], patient: bool = False) -> dict[str, Any]:
         """A patient call is repeated while Slurm or its host is away. Every call is safe to repeat."""

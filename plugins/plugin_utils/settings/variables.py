@@ -13,6 +13,7 @@ from typing import Any, Callable, Mapping
 import yaml
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
+from ...module_utils.gate.site import DCGM_SECONDS
 from ...module_utils.slurm.hostlist import expand
 from ...module_utils.versions import parse_target
 from .times import parse_duration, parse_moment
@@ -62,20 +63,23 @@ def read_settings(variables: Mapping[str, Any], render: Callable[[Any], Any]) ->
 def _complete(settings: dict[str, Any], addresses: list[str], controller: str | None) -> dict[str, Any]:
     short_names = [address.partition(".")[0] for address in addresses if not re.fullmatch(r"[0-9.]+", address)]
     lasting = {key: value for key, value in settings.items() if key not in _PER_RUN}
+    simulate = settings["simulate"] or settings["simulate_bug"]
     checks = 3 + len(settings["commands"])  # an earlier run's probe, ours, Slurm's health check and the site's
     return {
         **settings,
         "host": addresses[0],
         "slurm_names": [settings["slurm_name"]] if settings["slurm_name"] else [*addresses, *short_names],
         "slurm_host": settings["slurm_host"] or controller,
-        "simulate": settings["simulate"] or settings["simulate_bug"],
+        "lender": settings["slurm_host"] or controller or addresses[0],  # where check.yml asks Slurm
+        "simulate": simulate,
+        "check_as_root": not simulate or settings["user"] is not None,
         "site_install": bool(settings["install_tasks"]),
         "site_rollback": bool(settings["rollback_tasks"]),
         "probe_timeout": settings["timeout"],
         "check_seconds": settings["timeout"] * checks
         + settings["settle_timeout"]
         + 300
-        + 3600 * settings["dcgm_level"],
+        + DCGM_SECONDS.get(settings["dcgm_level"], 0),
         "digest": hashlib.sha256(json.dumps(lasting, sort_keys=True).encode()).hexdigest()[:16],
     }
 

@@ -1,4 +1,3 @@
 ---
 # This host's checked settings, with what the last step has said to do next.
 _gpu_check_node: "{{ lookup('gpufleet.driver.run_state', 'host', inventory_hostname) }}"
-_gpu_check_needs_root: "{{ not _gpu_check_node.simulate or _gpu_check_node.user is not none }}"

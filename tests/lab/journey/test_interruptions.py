@@ -1,6 +1,6 @@
 import json
 
-from lab.cluster import NEW_DRIVER, OLD_DRIVER, wait_for
+from lab.cluster import OLD_DRIVER, wait_for
 
 A, B = "somagpu095", "somagpu096"
 
@@ -33,37 +33,6 @@ def test_a_node_that_a_dead_run_left_untouched_is_not_started_after_the_window(c
     wait_for(lambda: lab.state(A) == "idle", "the node")
 
 
-def test_a_drain_by_an_administrator_during_the_update_is_kept(cluster):
-    lab = cluster()
-    process = lab.start()
-    lab.read_until(process, "installing")
-    lab.slurm(f"scontrol update nodename={A} state=drain reason=smoke")
-    assert lab.finish(process).rc != 0
-    assert (lab.state(A), lab.outcome(A)) == ("drained smoke", "held")
-
-    lab.slurm(f"scontrol update nodename={A} state=resume")
-    waiting = lab.submit("true", "--gres=gpu:1", "--time=1")
-    assert lab.play().rc == 0
-    assert (lab.outcome(A), lab.driver(A)) == ("updated", NEW_DRIVER)
-    wait_for(lambda: lab.job_state(waiting) == "COMPLETED", "the user's job")
-    lab.observe()
-
-
-def test_a_node_that_is_put_back_in_service_behind_our_back_is_not_rebooted_under_a_job(cluster):
-    lab = cluster()
-    lab.packages(A, f"stall-build {NEW_DRIVER}")
-    process = lab.start()
-    lab.read_until(process, "installing")
-    lab.slurm(f"scontrol delete reservationname=gpufleet_{A}; scontrol update nodename={A} state=resume")
-    job = lab.occupy(A)
-    lab.packages(A, f"stall-build {NEW_DRIVER} --off")
-    lab.read_until(process, f"waiting: job {job} is running on it")
-    assert lab.state(A).startswith("draining gpufleet")
-    lab.release(job)
-    assert lab.finish(process).rc == 0
-    lab.observe()
-
-
 def test_a_suspended_job_keeps_its_node_from_being_taken(cluster):
     lab = cluster()
     job = lab.occupy(A)
@@ -71,17 +40,6 @@ def test_a_suspended_job_keeps_its_node_from_being_taken(cluster):
     assert lab.play(driver_update_wait="false").rc == 0
     assert (lab.outcome(A), lab.driver(A), lab.job_state(job)) == ("waiting", OLD_DRIVER, "SUSPENDED")
     assert lab.observe().taken == []
-
-
-def test_slurmctld_may_be_away_for_a_while(cluster):
-    lab = cluster()
-    process = lab.start()
-    lab.read_until(process, "installing")
-    lab.slurm("systemctl stop slurmctld")
-    lab.read_until(process, "trying again")
-    lab.slurm("systemctl start slurmctld")
-    assert lab.finish(process).rc == 0
-    assert (lab.outcome(A), lab.state(A)) == ("updated", "idle")
 
 
 def test_two_runs_at_once_share_the_nodes_and_the_budget(cluster):

@@ -34,9 +34,12 @@ def test_the_task_prolog_in_force(tmp_path, text, prolog):
         ("1 0 0:9 / / ro - ext4 /dev/sda1 ro\n", False),
     ],
 )
-def test_only_a_local_file_is_the_nodes_own(mounts, own):
-    assert slurm_conf.is_own(Path("/site/slurm/slurm.conf"), mounts) is own
+def test_only_a_local_file_is_the_nodes_own(mounts, own, tmp_path, monkeypatch):
+    monkeypatch.setattr(slurm_conf.host, "ROOT", tmp_path)
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/self/mountinfo").write_text(mounts)
+    assert slurm_conf.is_own(Path("/site/slurm/slurm.conf")) is own
 
 
 def test_a_configless_copy_is_not():
-    assert not slurm_conf.is_own(Path("/var/spool/slurmd/conf-cache/slurm.conf"), ROOT)
+    assert not slurm_conf.is_own(Path("/var/spool/slurmd/conf-cache/slurm.conf"))

@@ -21,7 +21,8 @@ def run(staged: dict[str, Any]) -> None:
 def test_a_good_job_passes_once_and_leaves_nothing(node: Node) -> None:
     staged = stage(node, expected_gpus=2)
     run(staged)
-    assert job.collect(staged["token"])["passed"]
+    result = job.collect(staged["token"])
+    assert (result["passed"], result["boot_id"]) == (True, job.boot_id())
     assert list(job.FOLDER.iterdir()) == []
     assert codes(job.collect(staged["token"])) == {"job_left_nothing"}
 

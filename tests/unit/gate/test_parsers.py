@@ -39,7 +39,7 @@ VALUES = st.recursive(
 
 
 def probe_passes(output: str) -> bool:
-    return passed(judge_probe(parse_report(output, "t", 1), PLAN, Group([Seat()])))
+    return passed(judge_probe(parse_report(output, "t", 1), PLAN, Group([Seat()]), has_infiniband=False))
 
 
 @seeded

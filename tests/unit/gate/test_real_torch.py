@@ -27,7 +27,7 @@ def start_once(python: str, group: Group, **changes: Any) -> tuple[Report, dict[
     plan = make_plan(Options(simulate=True), None, group, 120)
     vars(plan).update(changes)
     report = command.launch(python, None, plan)
-    return report, {"findings": [found.to_dict() for found in judge_probe(report, plan, group)]}
+    return report, {"findings": [found.to_dict() for found in judge_probe(report, plan, group, False)]}
 
 
 def processes_with(text: str) -> list[Path]:

@@ -9,6 +9,11 @@ from ansible_collections.gpufleet.driver.plugins.module_utils.packages.model imp
 K80, V100, T4, H100, GH200, B200 = 0x102D, 0x1DB6, 0x1EB8, 0x2330, 0x2342, 0x2901
 
 
+@pytest.fixture(autouse=True)
+def private_root(tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware.host, "ROOT", tmp_path)
+
+
 def write(root, files):
     for name, content in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -37,9 +42,7 @@ def test_branches_and_flavours_by_gpu(device, version, flavour, codes):
     assert [finding.code for finding in findings] == codes
 
 
-def test_the_bus_tells_gpus_from_switches_and_from_other_vendors(tmp_path, monkeypatch):
-    monkeypatch.setattr(hardware.host, "ROOT", tmp_path)
-
+def test_the_bus_tells_gpus_from_switches_and_from_other_vendors(tmp_path):
     def add(slot, vendor, pci_class, device):
         write(tmp_path / f"sys/bus/pci/devices/{slot}", {"vendor": vendor, "class": pci_class, "device": device})
 
@@ -58,19 +61,19 @@ class WithoutGrubby(Commands):
 
 
 def test_the_next_kernel(tmp_path):
-    running, commands = os.uname().release, WithoutGrubby(10, tmp_path)
-    write(tmp_path, {"vmlinuz-99.9.0": "", "vmlinuz-99.10.0": "", "vmlinuz-999-rescue-ab": ""})
-    assert boot.next_kernel(commands, tmp_path) == running  # it came over the network
-    write(tmp_path, {f"vmlinuz-{running}": ""})
-    assert boot.next_kernel(commands, tmp_path) == "99.10.0"
-    write(tmp_path, {"grub/grub.cfg": "menuentry 'a' {\nlinux /vmlinuz-99.9.0\n}\n"})
-    assert boot.next_kernel(commands, tmp_path) == "99.9.0"
+    running, commands, folder = os.uname().release, WithoutGrubby(10, tmp_path), tmp_path / "boot"
+    write(folder, {"vmlinuz-99.9.0": "", "vmlinuz-99.10.0": "", "vmlinuz-999-rescue-ab": ""})
+    assert boot.next_kernel(commands) == running  # it came over the network
+    write(folder, {f"vmlinuz-{running}": ""})
+    assert boot.next_kernel(commands) == "99.10.0"
+    write(folder, {"grub/grub.cfg": "menuentry 'a' {\nlinux /vmlinuz-99.9.0\n}\n"})
+    assert boot.next_kernel(commands) == "99.9.0"
 
 
 def test_systems(tmp_path):
     def detect(text):
-        write(tmp_path, {"os-release": text})
-        found = system.detect(Commands(10, tmp_path), tmp_path / "os-release")
+        write(tmp_path, {"etc/os-release": text})
+        found = system.detect(Commands(10, tmp_path))
         return found.name.rpartition("-")[0], found.manager.name
 
     assert detect('ID=ubuntu\nID_LIKE=debian\nVERSION_ID="24.04"\n') == ("ubuntu24.04", "apt")

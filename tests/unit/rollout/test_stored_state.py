@@ -44,3 +44,20 @@ def test_a_damaged_or_newer_journal_is_named(tmp_path, spoil, cause):
     file.write_text(spoil(file.read_text()))
     with pytest.raises(StorageError, match=f"somagpu096.json.*{cause}"):
         Store(tmp_path / "state", read_only=False).journals()
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+def test_a_damaged_journal_comes_back_from_its_spare_and_a_removed_one_does_not(tmp_path, read_only):
+    store = Store(shutil.copytree(STORED / "format-1", tmp_path / "state"), read_only=False)
+    journal = store.journal("somagpu096")
+    journal.cause = "the latest word"
+    store.save(journal)
+    file = tmp_path / "state/nodes/somagpu096.json"
+    whole = file.read_text()
+    file.write_text(whole[:200])
+
+    later = Store(tmp_path / "state", read_only)
+    assert later.journals()["somagpu096"] == journal
+    assert (file.read_text(), len(later.repairs)) == ((whole[:200], 0) if read_only else (whole, 1))
+    file.unlink()
+    assert list(later.journals()) == ["somagpu095"]
