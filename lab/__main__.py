@@ -9,7 +9,7 @@ import sys
 
 from . import demo, rootfs, workload
 from .cluster import Lab, all_labs
-from .host import LabError, as_root, require_support
+from .host import CHECKOUT, LabError, as_root, require_support
 
 
 def arguments() -> argparse.Namespace:
@@ -49,7 +49,9 @@ def main() -> None:
     elif args.command == "purge":
         for each in all_labs():
             each.down()
-        subprocess.run(as_root(["rm", "-rf", "--one-file-system", str(rootfs.CACHE)]), check=True)
+        subprocess.run(
+            as_root(["rm", "-rf", "--one-file-system", str(rootfs.CACHE), str(CHECKOUT / ".lab-modules")]), check=True
+        )
     elif not lab.is_up():
         raise LabError(f"The lab {args.name} is not up.")
     elif args.command == "ssh":

@@ -35,7 +35,8 @@ def wait_for(condition: Callable[[], T], what: str, seconds: float = 120) -> T:
 
 
 class Lab:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, reuse_modules: bool = False) -> None:
+        self._callbacks = {"ANSIBLE_CALLBACK_PLUGINS": str(SOURCE / "callback_plugins")} if reuse_modules else {}
         self.folder = LABS / name
         self.shared = self.folder / "shared"
         self.inventory = self.folder / "inventory.yml"
@@ -131,7 +132,7 @@ class Lab:
         return subprocess.Popen(
             argv,
             cwd=self.checkout,
-            env=env,
+            env=env | self._callbacks,
             text=True,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

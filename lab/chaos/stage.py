@@ -39,7 +39,7 @@ while [ -e "/srv/lab/busy-$SLURMD_NODENAME" ]; do sleep 0.5; done
 
 class Stage(Lab):
     def __init__(self, name: str, chance: random.Random) -> None:
-        super().__init__(name)
+        super().__init__(name, reuse_modules=True)
         self.chance = chance
         self.launcher = ["env", "--default-signal=INT"]  # a background job would pass on its deafness to Ctrl-C
         self.runs: list[subprocess.Popen[str]] = []

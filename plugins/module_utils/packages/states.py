@@ -87,7 +87,7 @@ def _passing_scratch(commands: Commands) -> Iterator[None]:
 @contextlib.contextmanager
 def _node_lock(commands: Commands) -> Iterator[None]:
     """A call from a run that was killed may still be going."""
-    storage.trusted_folder(copies.FOLDER, 0o700)
+    storage.trusted_folder(copies.FOLDER if copies.FOLDER.exists() else storage.NODE_FOLDER)
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(storage.locked(copies.LOCK, commands.seconds_left()))

@@ -12,7 +12,7 @@ from .journey import DONE, Journey, Wait
 from .settings import FleetSettings, NodeSettings, pick
 
 _WAIT_PER_CALL = 15
-_PAUSE = 0.4
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 3.0
 _LOANS = ("borrow", "hand_back")
 
 
@@ -21,7 +21,7 @@ def call(
 ) -> dict[str, Any]:
     if name in _LOANS:
         return _loan(name, settings, request, check_mode)
-    give_up = time.monotonic() + _WAIT_PER_CALL
+    began = time.monotonic()
     while True:
         context = Context.of(settings, run, read_only=check_mode or name in ("status", "holders"))
         with context.store.locked():
@@ -30,10 +30,11 @@ def call(
         if context.store.repairs:
             return {**answer, "repairs": context.store.repairs}
         # Short waits happen here, without the lock, to spare the controller a connection each time.
-        if not answer.get("wait") or answer["events"] or time.monotonic() > give_up:
+        waited = time.monotonic() - began
+        if not answer.get("wait") or answer["events"] or waited > _WAIT_PER_CALL:
             return answer
         request.pop("finished", None)
-        time.sleep(_PAUSE)
+        time.sleep(min(max(_SHORTEST_PAUSE, waited / 2), _LONGEST_PAUSE))
 
 
 def _advance(context: Context, request: dict[str, Any]) -> dict[str, Any]:

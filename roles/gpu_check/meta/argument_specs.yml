@@ -11,7 +11,9 @@ argument_specs:
           or `module load pytorch && python`.
       gpu_check_user:
         type: str
-        description: The ordinary user who runs the probe and its Slurm job. By default, root.
+        description: >-
+          The ordinary user who runs the probe and its Slurm job. By default root, which runs only a Python that no
+          user can change.
       gpu_check_simulate:
         type: bool
         default: false

@@ -19,7 +19,7 @@ class Cluster(Lab):
     """A lab, with what the tests keep asking of it."""
 
     def __init__(self, report_dir):
-        super().__init__(f"test-{uuid.uuid4().hex[:8]}")
+        super().__init__(f"test-{uuid.uuid4().hex[:8]}", reuse_modules=True)
         self.report_dir = report_dir
 
     def start(self, *options, playbook="validate_driver_update.yml", **variables):

@@ -42,13 +42,13 @@ def test_a_users_process_cannot_pose_as_slurmd_to_name_the_configuration(cluster
 def test_names_reasons_and_versions_stay_text(cluster, tmp_path):
     lab = cluster(2)
     trap = "$(touch /srv/lab/sprung)`touch /srv/lab/sprung`;touch /srv/lab/sprung"
-    alias = "$(touch sprung);x"
+    alias = "$(id>sprung);x"
     hosts = {alias: {"ansible_host": A, "driver_update_slurm_name": A}, B: {"driver_update_slurm_name": trap}}
     inventory = json.loads(lab.inventory.read_text())
     inventory["all"]["children"]["gpu_nodes"]["hosts"] = hosts
     lab.inventory.write_text(json.dumps(inventory))
     assert "driver_update_version" in lab.play(driver_update_version=f"580{trap}").output
-    assert "Slurm has no node named" in lab.play("-l", B, playbook="check.yml").output
+    assert "Slurm could not say" in lab.play("-l", B, playbook="check.yml").output
 
     # The site's check fails with the trap as its message, which becomes our drain reason.
     lab.run(A, "cat >/usr/local/sbin/site-health-check", stdin=f"#!/bin/sh\necho '{trap}'\nexit 1\n")
