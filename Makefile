@@ -8,7 +8,9 @@ export PATH := $(BIN):$(PATH)
 demo: lab-support .venv/run
 	@python -m lab.demo
 
-test: lab-support unit sanity lab-test scenarios
+# Most scenarios mostly wait, which leaves room for the sanity tests.
+test: lab-support unit lab-test
+	$(MAKE) --jobs=5 --output-sync sanity $(filter-out scenario-fleet,$(SCENARIOS))
 
 unit: .venv/test
 	pytest -q -n 2

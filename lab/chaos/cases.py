@@ -25,17 +25,17 @@ class Fault:
     moments: Sequence[str] = ("reserved",)
     # Where the victim may end: in service on the `new` or the `old` driver, `held` by us, or `closed` by others.
     ends: Sequence[str] = ("new",)
-    true_reason: str = ""  # a pattern, for a node that ends held or closed
+    true_reason: str = ""  # a pattern, for a node that ends held or closed, or with a spoiled driver rolled back
     stops_the_rest: bool = False  # it may count as a failure, or use up the budget
     spoils_the_driver: bool = False
     suite: str = ""
 
 
-def _probe_faults(name: str, on_the_old_driver: str, in_jobs: bool = True) -> list[Fault]:
+def _probe_faults(name: str, on_the_old_driver: str, cause: str, in_jobs: bool = True) -> list[Fault]:
     spoiling = [name, f"{name}_in_jobs"] if in_jobs else [name]
     return [
         Fault(f"{name}_before", strikes.gpu_fault(name, "570"), ends=(on_the_old_driver,), stops_the_rest=True),
-        *(Fault(each, strikes.gpu_fault(each, "580"), spoils_the_driver=True) for each in spoiling),
+        *(Fault(each, strikes.gpu_fault(each, "580"), true_reason=cause, spoils_the_driver=True) for each in spoiling),
     ]
 
 
@@ -81,10 +81,10 @@ FAULTS = (
     Fault("package_lock_kept", strikes.hold_package_lock(900), ("preflight", "reserved"), ("new", "old"), "", True),
     Fault("journal_truncated", strikes.truncate_journal, ENROLLED),
     Fault("journal_newer", strikes.write_newer_journal, ("reserved", "install", "run_job", "resume")),
-    *_probe_faults("smi_hang", "new", in_jobs=False),
-    *_probe_faults("rank_hang", "new"),
-    *_probe_faults("oom", "new"),
-    *_probe_faults("garbage", "old"),
+    *_probe_faults("smi_hang", "new", "nvidia-smi did not answer", in_jobs=False),
+    *_probe_faults("rank_hang", "new", "The probe hung"),
+    *_probe_faults("oom", "new", "before it had finished"),
+    *_probe_faults("garbage", "old", "without starting the probe"),
 )
 PAIRS = [(fault, moment) for fault in FAULTS for moment in fault.moments]
 

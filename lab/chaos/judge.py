@@ -96,6 +96,8 @@ def _to_ending(case: Case, ending: Ending, printed: str) -> Iterator[str]:
         yield f"the end is {ending.end} ({ending.reason}), not {' or '.join(right)},"
     elif ending.end in ("held", "closed") and not re.search(fault.true_reason, ending.reason):
         yield f"the reason is not the true one ({ending.reason})"
+    elif fault.spoils_the_driver and not re.search(fault.true_reason, " ".join(printed.split())):
+        yield "the rollback is not put down to its true cause"
     elif not re.search(rf"^\S*{ending.node}\S* +({'|'.join(_TRUE_OUTCOMES[ending.end])}) ", printed + " ", re.M):
         yield f"the run does not report that the end is {ending.end}"
     if ending.leftovers:

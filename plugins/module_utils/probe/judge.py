@@ -86,7 +86,7 @@ def _failures(report: Report, group: Group) -> Iterator[Finding]:
     causes = [error for error in errors if error.code != "ddp_failed"]
     yield from causes if dead or causes else errors if group.alone else errors[:1]
     stuck = [(number, rank, seat) for number, (rank, seat) in ranks if _is_stuck(rank)]
-    if stuck and (group.alone or not (dead or errors)):
+    if stuck and not report.was_killed and (group.alone or not (dead or errors)):
         stages = "; ".join(f"rank {number} at stage {rank.stage}" for number, rank, _seat in stuck)
         working = [seat.gpu for _number, rank, seat in stuck if group.alone or rank.stage in _LOCAL_STAGES]
         yield finding("rank_hung", f"The probe hung: {stages}.", working[0] if len(working) == 1 else None)

@@ -51,6 +51,12 @@ class Report:
     log: str = ""
     exit_problem: str | None = None
     interrupted: bool = False
+    timed_out: bool = False
+
+    @property
+    def was_killed(self) -> bool:
+        """From outside, as for want of memory. Its ranks then only look hung."""
+        return self.ended is None and not self.timed_out
 
     @property
     def forked(self) -> bool:
