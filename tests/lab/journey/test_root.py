@@ -53,6 +53,6 @@ def test_names_reasons_and_versions_stay_text(cluster, tmp_path):
     # The site's check fails with the trap as its message, which becomes our drain reason.
     lab.run(A, "cat >/usr/local/sbin/site-health-check", stdin=f"#!/bin/sh\necho '{trap}'\nexit 1\n")
     lab.play(driver_update_version=OLD_DRIVER)
-    assert trap in lab.state(A)
+    assert trap in lab.slurm("sinfo -h -o %E")
     assert not (lab.shared / "sprung").exists() and not (lab.checkout / "sprung").exists()
     assert [lab.run(host, "find /root /tmp -name sprung").stdout for host in (CONTROLLER, A)] == ["", ""]
