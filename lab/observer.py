@@ -83,6 +83,7 @@ class Observer:
         self.reboots = [
             boot for index, boot in enumerate(self.boots) if any(b[0] == boot[0] for b in self.boots[:index])
         ]
+        self._shutdowns = [(node, float(moment)) for node, moment in _rows(lab, "shutdowns")]  # a crash has none
         crashes = (
             next((boot for boot in self.reboots if boot[0] == crash.node and boot[1] > crash.start), None)
             for crash in self._acts["crash"]
@@ -143,12 +144,12 @@ class Observer:
             faults = (*self._acts["crash"], *self._acts["outage"])
             return any(p.node == job.node and job.start < p.end and p.start < job.end + 1 for p in faults)
 
-        ours = [boot for boot in self.reboots if boot not in self._crashes]
+        ours = [*self._shutdowns, *(boot[:2] for boot in self.reboots if boot not in self._crashes)]
         return [
             job
             for job in self.user_jobs
             if (job.state not in ("COMPLETED", "RUNNING") and not excused(job))
-            or any(node == job.node and job.start < moment < job.end for node, moment, _version in ours)
+            or any(node == job.node and job.start < moment < job.end for node, moment in ours)
         ]
 
     def jobs_on_unaccepted_nodes(self, bad_driver: str | None = None) -> list[Job]:

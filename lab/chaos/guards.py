@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import tempfile
 from dataclasses import dataclass, replace
@@ -46,7 +47,13 @@ GUARDS = (
         "oom@reserved",
         "unaccepted node",
     ),
-    Guard("the budget", {"rollout/budgets.count": 2}, "admin_resume@install", "budget was exceeded", nodes=2),
+    Guard(
+        "the budget",
+        {"rollout/budgets.count": 2, "planner/draft.waits_for_canary": False},
+        "admin_resume@install",
+        "budget was exceeded",
+        nodes=2,
+    ),
     Guard("deleting our reservation", {"rollout/custody.unreserve": None}, "admin_resume@install", "left behind"),
 )
 
@@ -60,11 +67,11 @@ def try_without(guard: Guard) -> Trial:
         for function, answer in guard.answers.items():
             module, name = function.split(".")
             file = copy / "plugins/module_utils" / f"{module}.py"
-            head, found, rest = file.read_text().partition(f"\ndef {name}(")
-            if not found:
+            signature = rf"^( *)def {name}\(.*?:\n"
+            text, found = re.subn(signature, rf"\g<0>\1    return {answer}\n", file.read_text(), flags=re.M | re.S)
+            if found != 1:
                 raise LabError(f"{function} is gone")
-            signature, colon, body = rest.partition(":\n")
-            file.write_text(f"{head}{found}{signature}{colon}    return {answer}\n{body}")
+            file.write_text(text)
         return try_case(replace(Case.named(guard.case), nodes=guard.nodes, suite="bookworm"), copy)
 
 
