@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import shlex
 import signal
+import subprocess
 import time
 from typing import Callable
 
@@ -27,7 +28,12 @@ def kill(stage: Stage) -> None:
 
 
 def press_ctrl_c(stage: Stage) -> None:
+    """ansible-core 2.19 hangs if the first finds a fork writing to its queue."""
     stage.runs[0].send_signal(signal.SIGINT)
+    try:
+        stage.runs[0].wait(15)
+    except subprocess.TimeoutExpired:
+        stage.runs[0].send_signal(signal.SIGINT)
 
 
 def change_controller(stage: Stage) -> None:
