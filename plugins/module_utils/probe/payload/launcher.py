@@ -58,6 +58,7 @@ def _launch(plan: Plan, folder: Path, deadline: float, tell: Callable[..., None]
     signal.alarm(0)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     if not plan.ranks and not plan.simulate:
+        tell(facts={"kernels": worker.built_kernels()})
         with contextlib.suppress(OSError):  # a node with a broken driver must still get its update
             libcuda.load()
             tell(facts={"libcuda": libcuda.loaded_path()})

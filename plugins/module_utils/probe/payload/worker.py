@@ -34,9 +34,12 @@ def describe_torch(plan: Plan) -> dict[str, Any]:
         raise RuntimeError(f"{name} was built without CUDA")
     if not dist.is_available() or not (dist.is_gloo_available() if plan.simulate else dist.is_nccl_available()):
         raise RuntimeError(f"{name} was built without {'gloo' if plan.simulate else 'NCCL'}")
-    # torch.cuda.get_arch_list would first ask the driver for GPUs.
-    kernels = getattr(torch._C, "_cuda_getArchFlags", str)()
-    return {"torch": str(torch.__version__), "cuda": torch.version.cuda, "kernels": kernels or ""}
+    return {"torch": str(torch.__version__), "cuda": torch.version.cuda}
+
+
+def built_kernels() -> str:
+    """After this torch refuses CUDA in every forked child. Unlike torch.cuda.get_arch_list, it needs no GPU."""
+    return str(torch._C._cuda_getArchFlags() or "")
 
 
 def import_what_ddp_will() -> None:
