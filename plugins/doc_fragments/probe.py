@@ -19,6 +19,13 @@ options:
     description:
       - The user who runs the probe, where root cannot read the Python. By default, the user who runs the module.
     type: str
+  devices:
+    description:
+      - The GPUs to probe, as PCI bus ids in quotes. The others are still read.
+      - By default those that Slurm offers to jobs or, on a node without Slurm, all but a display adapter.
+    type: list
+    elements: str
+    default: []
   simulate:
     description:
       - Run the probe on the CPU, over gloo. An C(nvidia-smi) on the C(PATH) is still read and judged.

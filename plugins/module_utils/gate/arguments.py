@@ -24,6 +24,7 @@ def probe_arguments() -> dict[str, dict[str, Any]]:
     return {
         "python": {"type": "str", "default": "python3"},
         "user": {"type": "str"},
+        "devices": {"type": "list", "elements": "str", "default": []},
         "simulate": {"type": "bool", "default": False},
         "simulate_bug": {"type": "bool", "default": False},
         "timeout": {"type": "int", "default": 300},

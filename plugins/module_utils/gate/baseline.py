@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Iterable, Iterator
+from typing import Any, Iterator
 
 from ..findings import Finding
 from ..gpu.catalog import finding
@@ -18,12 +18,6 @@ _KEPT_OF_A_GPU = (
     *("compute_mode", "ecc_uncorrected_aggregate", "remapped_rows_uncorrectable", "pcie_width_current"),
     *("remap_pending", "nvlinks_active", "fabric_state"),
 )
-# One fault shows under several codes as it develops, or from one run to the next.
-_FAMILIES = {
-    **dict.fromkeys(("ecc_uncorrected", "ecc_rose", "remap_pending", "remap_failed", "retirement_pending"), "memory"),
-    **dict.fromkeys(("repair_pending", "memory_worn_out", "xid_memory", "memory_failed"), "memory"),
-    **dict.fromkeys(("ddp_failed", "collective_wrong", "rank_hung"), "ddp"),
-}
 
 
 class BaselineError(Exception):
@@ -67,21 +61,6 @@ def load_baseline(result: dict[str, Any] | None) -> Evidence | None:
     if evidence.format != FORMAT or not whole:
         raise BaselineError(f"baseline has format {evidence.format} or is damaged; this release reads format {FORMAT}.")
     return evidence
-
-
-def fault_of(found: Finding) -> str:
-    return " ".join(filter(None, (_FAMILIES.get(found.code, found.code), found.gpu, found.subject)))
-
-
-def faults_of(findings: Iterable[Finding]) -> list[str]:
-    """Warnings are marked, so that a warning never excuses a later failure."""
-    marks = {"fail": "", "warn": "warn ", "info": "info "}
-    return sorted({marks[found.severity] + fault_of(found) for found in findings})
-
-
-def was_there(found: Finding, baseline: Evidence) -> bool:
-    """What the baseline could not see counts as new: a driver is not excused by a node that was blind before."""
-    return faults_of([found])[0] in baseline.faults
 
 
 def compare(reading: Reading, baseline: Evidence) -> Iterator[Finding]:

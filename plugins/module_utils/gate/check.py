@@ -21,7 +21,8 @@ from ..probe import command, trust
 from ..probe.layout import plan_groups, seats_of
 from ..probe.payload.protocol import boot_id
 from ..probe.session import Options, Outcome, Session
-from .baseline import Evidence, compare, compare_gpus, evidence_of, faults_of, was_there
+from .baseline import Evidence, compare, compare_gpus, evidence_of
+from .faults import faults_of, was_there
 from .site import SiteChecks, run_site_checks
 
 READING_SECONDS = 120

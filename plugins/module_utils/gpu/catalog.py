@@ -20,7 +20,7 @@ CATALOG: dict[str, tuple[Severity, str]] = {
         "Reboot the node; never force the module out. Keep unattended upgrades off the driver.",
     ),
     "driver_install_broken": ("fail", "Install one version of all driver packages. A reboot alone will not help."),
-    "api_mismatch": ("fail", "Find the program with the stale libraries, often a container, then reboot."),
+    "api_mismatch": ("warn", "Tell the owner of the program, often a container, that it brings its own libraries."),
     "module_not_built": ("fail", "Install the running kernel's headers, run dkms autoinstall and read its make.log."),
     "module_not_loaded": ("fail", "Run modprobe nvidia and read the kernel log."),
     "module_not_on_disk": ("warn", "Reinstall the driver before the next reboot."),
@@ -28,6 +28,9 @@ CATALOG: dict[str, tuple[Severity, str]] = {
     "other_driver_bound": ("fail", "Blacklist that driver, rebuild the initramfs and reboot."),
     "gpu_unsupported": ("fail", "Install a driver that supports this GPU."),
     "version_wrong": ("fail", "Reboot. If the old version loads again, rebuild the initramfs."),
+    "kernel_oops": ("fail", "Reboot. If it is new since the update, suspect the driver."),
+    "driver_error": ("fail", "Reboot and check again. If it is new since the update, suspect the driver."),
+    "driver_warning": ("warn", "Nothing, unless it keeps coming or is new since the update."),
     "kernel_log_unreadable": ("fail", "Run the check as root."),
     "kernel_log_incomplete": ("warn", "Check again after a reboot, or enlarge log_buf_len."),
     # The GPUs
@@ -64,6 +67,7 @@ CATALOG: dict[str, tuple[Severity, str]] = {
     ),
     "nvlink_down": ("fail", "Reboot. If the link stays down, call hardware service."),
     "links_uneven": ("warn", "Unless the node is built that way, have the GPU reseated."),
+    "pcie_error": ("fail", "Power-cycle the node. If it recurs, have the GPU and its riser reseated."),
     "pcie_narrowed": ("fail", "Power-cycle the node. If it stays narrow, have the GPU reseated."),
     # Xids
     "xid_application": ("info", "Nothing: the program was at fault."),
@@ -83,6 +87,12 @@ CATALOG: dict[str, tuple[Severity, str]] = {
     "python_untrusted": ("fail", "Set gpu_check_user to an account that only administrators control."),
     "python_failed": ("fail", "Correct gpu_check_python, and try it by hand as gpu_check_user."),
     "torch_unusable": ("fail", "Point gpu_check_python at a Python with a suitable torch."),
+    "cuda_started_early": (
+        "fail",
+        "Remove the call to CUDA from that Python's start-up code, such as sitecustomize.py.",
+    ),
+    "probe_killed": ("fail", "Exempt gpu_check_user from whatever kills processes outside jobs, or free some memory."),
+    "device_unknown": ("fail", "Correct gpu_check_devices. If it is right, the GPU has left the bus."),
     "torch_too_new": ("fail", "Use a torch that both the old and the new driver can run."),
     "wrong_libcuda": ("fail", "Let the Python load the driver's own libcuda: see LD_LIBRARY_PATH and container flags."),
     "gpus_hidden": (
@@ -99,13 +109,13 @@ CATALOG: dict[str, tuple[Severity, str]] = {
     "ddp_failed": ("fail", "Keep jobs off the node, and follow the cause_ finding or the log."),
     "training_wrong": ("fail", "Keep jobs off the node, and follow the cause_ finding."),
     "rank_hung": ("fail", "Follow the cause_ finding. On a very slow node, raise the timeout."),
-    "rank_died": ("fail", "Look in the kernel log for an Xid or the OOM killer."),
+    "rank_died": ("fail", "Look in the kernel log for an Xid, and read the probe's log."),
     "rank_unkillable": ("fail", "Reboot the node; it may need a power cycle."),
     "matmul_failed": ("fail", "Call hardware service, unless the old driver passes."),
     "memory_failed": ("fail", "Call hardware service, unless the old driver passes."),
     "memory_not_swept": ("fail", "Find what else takes the GPU's memory, and check again."),
     "host_to_device_failed": ("fail", "Look for PCIe and IOMMU errors in the kernel log."),
-    "nccl_warning": ("fail", "Check the port that it names, if any. Otherwise reboot and check again."),
+    "nccl_warning": ("fail", "Read the probe's log, then reboot and check again."),
     "nccl_warning_harmless": ("info", "Nothing."),
     "probe_incomplete": ("fail", "Read the probe's log, and check again."),
     "job_left_nothing": ("fail", "See what became of the job with sacct and in slurmd's log."),
@@ -129,18 +139,20 @@ CATALOG: dict[str, tuple[Severity, str]] = {
     # The site's checks
     "health_check_failed": ("fail", "Mend what it reports."),
     "site_command_failed": ("fail", "Mend what it reports."),
+    "dcgm_warning": ("warn", "Run dcgmi diag by hand, and read its warning."),
     "dcgm_failed": ("fail", "Run dcgmi diag by hand, and follow its advice."),
     # What was not checked
     "not_measured": ("info", "Nothing. This is neither a pass nor a failure of that check."),
     "probe_not_run": ("info", "Run the full check when the node is empty and its GPUs answer."),
     "gpu_not_probed": ("warn", "Leave ranks unset to probe every GPU."),
+    "gpu_left_out": ("info", "Nothing. To probe it, name the GPUs in gpu_check_devices."),
     "simulated": ("info", "Turn simulation off to check real GPUs."),
 }
 
 # These keep the probe from the GPUs, and say nothing about the GPUs or the driver.
 ENVIRONMENT_FAULTS = {
     *("node_busy", "gpu_in_use", "user_unusable", "python_untrusted", "python_failed"),
-    *("torch_unusable", "torch_too_new", "wrong_libcuda", "gpus_hidden"),
+    *("torch_unusable", "torch_too_new", "wrong_libcuda", "gpus_hidden", "cuda_started_early", "probe_killed"),
 }
 
 

@@ -34,6 +34,7 @@ class PciDevice:
     driver: str | None
     answers: bool
     device_id: int
+    bridges: tuple[str, ...] = ()  # the bus ids of the ports between it and the CPU
 
 
 @dataclass
@@ -127,7 +128,9 @@ def nvidia_pci_devices() -> list[PciDevice]:
             revision = config.read(9)[8:]
         driver = (folder / "driver").resolve().name if (folder / "driver").is_symlink() else None
         device_id = int(_text(folder / "device") or "0", 16)
-        devices.append(PciDevice(bus_id(folder.name) or folder.name, kind, driver, revision != b"\xff", device_id))
+        bridges = tuple(filter(None, map(bus_id, folder.resolve().parent.parts)))
+        address = bus_id(folder.name) or folder.name
+        devices.append(PciDevice(address, kind, driver, revision != b"\xff", device_id, bridges))
     return devices
 
 

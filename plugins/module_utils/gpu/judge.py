@@ -147,4 +147,4 @@ def _log(reading: Reading, optional: bool) -> Iterator[Finding]:
         return
     if not reading.log.complete and reading.log_required:
         yield finding("kernel_log_incomplete", "The kernel log does not reach back to the loading of the driver.")
-    yield from judge_log(reading.log)
+    yield from judge_log(reading)

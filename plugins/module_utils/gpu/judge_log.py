@@ -9,6 +9,7 @@ from typing import Iterator
 from ..findings import Finding
 from .catalog import finding
 from .kernel_log import Event, KernelLog
+from .reading import Reading
 
 _APPLICATION = {8, 11, 13, 25, 31, 32, 39, 40, 41, 43, 60, 80, 88, 89, 94, 139}.union(
     range(68, 73), range(75, 78), range(82, 87), range(96, 106), range(126, 136)
@@ -49,9 +50,9 @@ def _code_of(event: Event) -> str | None:
     return next((code for code, numbers in _XIDS.items() if event.number in numbers), "xid_other")
 
 
-def judge_log(log: KernelLog) -> Iterator[Finding]:
+def judge_log(reading: Reading) -> Iterator[Finding]:
     groups: dict[tuple[str, int | None, str | None], list[Event]] = {}
-    for event in log.events:
+    for event in reading.log.events if reading.log else ():
         code = _code_of(event)
         if code:
             groups.setdefault((code, event.number, event.bus_id), []).append(event)

@@ -37,6 +37,7 @@ class Gpu:
     bus_id: str
     uuid: str | None
     name: str | None
+    minor: int | None  # its device is /dev/nvidia<minor>
     memory_mib: int | None
     persistence: bool | None
     compute_mode: str | None
@@ -176,6 +177,7 @@ def _parse_gpu(element: ElementTree.Element) -> Gpu:
         bus_id=address,
         uuid=uuid,
         name=read.text("product_name"),
+        minor=_Fields(element).number("minor_number"),
         memory_mib=_Fields(element).number("fb_memory_usage/total"),  # under MIG only root may read it
         persistence=read.flag("persistence_mode", _SWITCH),
         compute_mode=read.text("compute_mode"),

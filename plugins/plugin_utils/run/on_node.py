@@ -53,7 +53,7 @@ def _pick(state: State, *names: str) -> State:
 
 def _probe_options(state: State) -> State:
     return {
-        **_pick(state, "python", "user", "simulate", "simulate_bug", "timeout"),
+        **_pick(state, "python", "user", "simulate", "simulate_bug", "timeout", "devices"),
         "expected_gpus": state["gpus"] or None,
     }
 

@@ -14,6 +14,13 @@ argument_specs:
         description: >-
           The ordinary user who runs the probe and its Slurm job. By default root, which runs only a Python that no
           user can change.
+      gpu_check_devices:
+        type: list
+        elements: str
+        default: []
+        description: >-
+          The GPUs to probe, as PCI bus ids in quotes: `["0000:07:00.0", "0000:0f:00.0"]`. By default those that Slurm
+          offers to jobs.
       gpu_check_simulate:
         type: bool
         default: false

@@ -10,6 +10,7 @@ from ansible_collections.gpufleet.driver.plugins.module_utils.findings import pa
 from ansible_collections.gpufleet.driver.plugins.module_utils.gpu import kernel_log, smi
 from ansible_collections.gpufleet.driver.plugins.module_utils.gpu.judge_gpus import judge_gpus
 from ansible_collections.gpufleet.driver.plugins.module_utils.gpu.judge_log import judge_log
+from ansible_collections.gpufleet.driver.plugins.module_utils.gpu.reading import Reading
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.judge import judge_probe
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.layout import Group, Seat
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.payload.protocol import Plan, marker
@@ -87,7 +88,9 @@ def test_links_are_counted_for_their_own_gpu(gpus: list[list[str]]) -> None:
 @given(st.text(max_size=60), st.text(max_size=60), st.integers(0, 0xFFFF), st.integers(0, 0xFF))
 def test_a_fatal_xid_is_found_amid_any_text(before: str, after: str, domain: int, bus: int) -> None:
     log = kernel_log.parse(f"{LOADED}{before} NVRM: Xid (PCI:{domain:04x}:{bus:02x}:00): 79, {after}")
-    assert [(found.code, found.gpu) for found in judge_log(log)] == [("gpu_lost", f"{domain:08X}:{bus:02X}:00.0")]
+    assert [(found.code, found.gpu) for found in judge_log(Reading(log=log))] == [
+        ("gpu_lost", f"{domain:08X}:{bus:02X}:00.0")
+    ]
 
 
 @seeded
