@@ -13,7 +13,7 @@ from .. import storage, versions
 from ..eager.mitigation import FLAG
 from ..findings import Finding, passed
 from ..gpu import host
-from ..gpu.catalog import ENVIRONMENT_FAULTS, finding, tidy
+from ..gpu.catalog import ENVIRONMENT_FAULTS, MAY_SETTLE, WILL_NOT_SETTLE, finding, tidy
 from ..gpu.judge import judge_reading
 from ..gpu.judge_log import judge_own_xids
 from ..gpu.reading import Reading, take_reading
@@ -30,17 +30,6 @@ _LOCK = "run/gpufleet-check.lock"
 _CAPTURE_LENGTH = 250_000
 _CLOCK_TABLES = re.compile(r"^[ \t]*</?supported_(?:mem_|graphics_)?clocks?>.*\n|^[ \t]*<value>\d+ MHz</value>\n", re.M)
 SETTLE_POLL_SECONDS = 1.0
-# What a node that has just booted may still be starting.
-_MAY_SETTLE = {
-    *("module_not_loaded", "nvidia_smi_failed", "fabric_not_ready", "fabric_manager_down", "peermem_lost"),
-    *("infiniband_lost", "mount_lost", "mig_empty", "mig_changed", "user_unusable"),
-}
-# With one of these, waiting is pointless.
-_WILL_NOT_SETTLE = {
-    *("driver_mismatch", "driver_install_broken", "version_wrong", "module_not_built", "module_signature_rejected"),
-    *("other_driver_bound", "gpu_unsupported", "nvidia_smi_missing", "nvidia_smi_hung", "gpu_lost", "gpu_init_failed"),
-    "fabric_manager_mismatch",
-}
 
 
 @dataclass(frozen=True)
@@ -142,8 +131,8 @@ def _settled_reading(request: Request, deadline: float) -> Reading:
         new = {one.code for one in found if not was_there(one, baseline)}
         if not baseline.gpus:
             new -= {"module_not_loaded", "nvidia_smi_failed"}  # it did not answer before either
-        starting = new & _MAY_SETTLE or (reading.host.has_switches and "nvlink_down" in new)
-        if not starting or {one.code for one in found} & _WILL_NOT_SETTLE:
+        starting = new & MAY_SETTLE or (reading.host.has_switches and "nvlink_down" in new)
+        if not starting or {one.code for one in found} & WILL_NOT_SETTLE:
             return reading
         time.sleep(SETTLE_POLL_SECONDS)
 

@@ -154,6 +154,17 @@ ENVIRONMENT_FAULTS = {
     *("node_busy", "gpu_in_use", "user_unusable", "python_untrusted", "python_failed"),
     *("torch_unusable", "torch_too_new", "wrong_libcuda", "gpus_hidden", "cuda_started_early", "probe_killed"),
 }
+# What a node that has just booted may still be starting.
+MAY_SETTLE = {
+    *("module_not_loaded", "nvidia_smi_failed", "fabric_not_ready", "fabric_manager_down", "peermem_lost"),
+    *("infiniband_lost", "mount_lost", "mig_empty", "mig_changed", "user_unusable"),
+}
+# With one of these, waiting is pointless.
+WILL_NOT_SETTLE = {
+    *("driver_mismatch", "driver_install_broken", "version_wrong", "module_not_built", "module_signature_rejected"),
+    *("other_driver_bound", "gpu_unsupported", "nvidia_smi_missing", "nvidia_smi_hung", "gpu_lost", "gpu_init_failed"),
+    "fabric_manager_mismatch",
+}
 
 
 def finding(code: str, message: str, gpu: str | None = None, subject: str = "") -> Finding:
