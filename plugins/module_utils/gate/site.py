@@ -14,6 +14,7 @@ from .. import process
 from ..findings import Finding
 from ..gpu.catalog import finding
 from ..gpu.host import JobWatch, tool_environment
+from .dcgm import judge_diag
 
 # NHC must neither resume nor drain the node, nor answer with the result of its previous run.
 NHC_SETTINGS = {"MARK_OFFLINE": "0", "DETACHED_MODE": "0"}
@@ -64,7 +65,8 @@ def _failures(checks: SiteChecks, timeout: float, watch: JobWatch) -> Iterator[F
             yield finding("site_command_failed", f"`{line}` {result.explain()}", subject=line[:200])
     if checks.dcgm_level:
         argv = ["dcgmi", "diag", "-r", str(checks.dcgm_level)]
-        yield from _judge_dcgm(_run(argv, max(timeout, DCGM_SECONDS[checks.dcgm_level]), watch))
+        result = _run(argv, max(timeout, DCGM_SECONDS[checks.dcgm_level]), watch)
+        yield from judge_diag(result, checks.dcgm_level)
 
 
 def _run(
@@ -87,12 +89,3 @@ def _run_health_check(argv: list[str], timeout: float) -> process.Result:
         if not (is_nhc and result.rc == NHC_ALREADY_RUNNING and deadline - time.monotonic() > 2):
             return result
         time.sleep(1)  # slurmd's own run
-
-
-def _judge_dcgm(result: process.Result) -> Iterator[Finding]:
-    rows = (" ".join(row.replace("|", " ").split()) for row in result.stdout.splitlines())
-    failed = [row for row in rows if re.search(r"\bFail\b", row)]
-    if failed:
-        yield finding("dcgm_failed", f"dcgmi diag failed: {'; '.join(failed)}")
-    elif not result.ok or not re.search(r"\bPass\b", result.stdout):
-        yield finding("dcgm_failed", f"dcgmi diag did not pass: it {result.explain()}")

@@ -44,20 +44,6 @@ def test_check_mode_runs_no_site_command(node: Node) -> None:
     assert (result["passed"], codes(result, "info")) == (True, {"not_measured"})
 
 
-@pytest.mark.parametrize(
-    ("script", "failures"),
-    [
-        ("echo '| GPU Memory | Pass - All |'", set()),
-        ("echo '| PCIe | Pass |'; echo '| GPU Memory | Fail - GPU: 1 |'", {"dcgm_failed"}),
-        ("echo '| PCIe | Pass |'; exit 226", {"dcgm_failed"}),
-        ("echo '| PCIe | Skip - All |'", {"dcgm_failed"}),
-    ],
-)
-def test_dcgm_must_pass_a_test_and_fail_none(node: Node, script: str, failures: set[str]) -> None:
-    node.tool("dcgmi", f'[ "$*" = "diag -r 2" ] || exit 2; {script}')
-    assert codes(node.check(dcgm_level=2)) == failures
-
-
 def test_preflight_passes_a_sick_and_busy_node_without_starting_a_rank(node: Node) -> None:
     node.tool("nvidia-smi", "touch asked; exit 9")
     node.add_process(50, "slurmstepd: [12.batch]")
