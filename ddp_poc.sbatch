@@ -9,6 +9,7 @@
 #SBATCH --ntasks-per-node=1
 #SBATCH --gres=gpu:1
 #SBATCH --exclusive
+#SBATCH --mem=0
 #SBATCH --time=10
 #SBATCH --output=ddp_poc_%j.out
 #SBATCH --error=ddp_poc_%j.err

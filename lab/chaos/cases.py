@@ -83,7 +83,14 @@ FAULTS = (
     Fault("journal_newer", strikes.write_newer_journal, ("reserved", "install", "run_job", "resume")),
     *_probe_faults("smi_hang", "new", "nvidia-smi did not answer", in_jobs=False),
     *_probe_faults("rank_hang", "new", "The probe hung"),
-    *_probe_faults("oom", "new", "before it had finished"),
+    # A kill says nothing about the driver, so nothing is rolled back.
+    Fault("oom_before", strikes.gpu_fault("oom", "570"), ends=("old",), stops_the_rest=True),
+    *(
+        Fault(
+            name, strikes.gpu_fault(name, "580"), ends=("held",), true_reason="killed from outside", stops_the_rest=True
+        )
+        for name in ("oom", "oom_in_jobs")
+    ),
     *_probe_faults("garbage", "old", "without starting the probe"),
 )
 PAIRS = [(fault, moment) for fault in FAULTS for moment in fault.moments]

@@ -44,7 +44,7 @@ GUARDS = (
     Guard(
         "the verdict of a check",
         {"rollout/results.from_task": "dict(task, passed=True, findings=[])"},
-        "oom@reserved",
+        "garbage@reserved",
         "unaccepted node",
     ),
     Guard(

@@ -19,14 +19,24 @@ def find() -> Path | None:
     return next((path for path in (*_named_by_slurmd(), CONFIGLESS, *map(Path, _USUAL_PLACES)) if path.exists()), None)
 
 
-def _named_by_slurmd() -> list[Path]:
+def running_slurmd() -> int | None:
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             # A user can give any name, and any environment, to a setuid program.
             if re.search(r"/slurmd( \(deleted\))?$", os.readlink(process / "exe")) and process.stat().st_uid == 0:
-                words = os.fsdecode((process / "cmdline").read_bytes() + (process / "environ").read_bytes())
-                return [Path(path) for path in re.findall(r"\0(?:-f\0?|SLURM_CONF=)(/[^\0]+)", words)]
-    return []
+                return int(process.name)
+    return None
+
+
+def _named_by_slurmd() -> list[Path]:
+    pid = running_slurmd()
+    if pid is None:
+        return []
+    try:
+        words = os.fsdecode(b"".join(Path(f"/proc/{pid}", name).read_bytes() for name in ("cmdline", "environ")))
+    except OSError:  # it has just ended
+        return []
+    return [Path(path) for path in re.findall(r"\0(?:-f\0?|SLURM_CONF=)(/[^\0]+)", words)]
 
 
 def task_prolog(conf: Path, depth: int = 0) -> str | None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from typing import Any
 
 from .. import versions
+from ..gpu.smi import bus_id
 from ..probe.session import Options
 from .baseline import BaselineError, load_baseline
 from .check import Request
@@ -36,6 +38,18 @@ def require_range(params: dict[str, Any], name: str, least: int, most: int) -> N
         raise ArgumentError(f"{name} must be from {least} to {most}, not {params[name]}.")
 
 
+def parse_devices(entries: list[str]) -> list[str]:
+    words = [word for entry in entries for word in re.split(r"[\s,]+", str(entry)) if word]
+    addresses = []
+    for word in words:
+        whole = word if word.count(":") > 1 else f"0000:{word}"  # as lspci prints it
+        address = bus_id(whole) if re.fullmatch(r"\w{4,8}:\w\w:\w\w(\.[0-7])?", whole) else None
+        if not address:
+            raise ValueError(f'{word} is no PCI bus id. Write each device in quotes, as in "0000:07:00.0".')
+        addresses.append(address)
+    return list(dict.fromkeys(addresses))
+
+
 def request_from(params: dict[str, Any], check_mode: bool) -> Request:
     require_range(params, "timeout", 1, MOST_SECONDS)
     require_range(params, "settle_timeout", 0, MOST_SECONDS)
@@ -51,6 +65,7 @@ def request_from(params: dict[str, Any], check_mode: bool) -> Request:
         raise ArgumentError(f"health_check_program cannot be split into words: {error}.") from error
     try:
         target = versions.parse_target(params["expected_version"]) if params.get("expected_version") else None
+        devices = parse_devices(params["devices"] or [])
         baseline = load_baseline(params.get("baseline"))
     except (ValueError, BaselineError) as error:
         raise ArgumentError(str(error)) from error
@@ -61,6 +76,7 @@ def request_from(params: dict[str, Any], check_mode: bool) -> Request:
         simulate_bug=bool(params["simulate_bug"]),
         timeout=params["timeout"],
         ranks=params.get("ranks"),
+        devices=tuple(devices),
         check_mode=check_mode,
     )
     return Request(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import re
 import time
@@ -18,11 +19,14 @@ from ..gpu.judge import judge_reading
 from ..gpu.judge_log import judge_own_xids
 from ..gpu.reading import Reading, take_reading
 from ..probe import command, trust
-from ..probe.layout import plan_groups, seats_of
+from ..probe.devices import gpus_for_jobs, gpus_to_probe, is_display_adapter, judge_names
+from ..probe.layout import Seat, plan_groups, seats_of
 from ..probe.payload.protocol import boot_id
 from ..probe.session import Options, Outcome, Session
+from . import slurmd
 from .baseline import Evidence, compare, compare_gpus, evidence_of
-from .faults import faults_of, was_there
+from .faults import faults_of, preexisting
+from .occupants import find_occupants
 from .site import SiteChecks, run_site_checks
 
 READING_SECONDS = 120
@@ -62,15 +66,15 @@ class Verdict:
         evidence.rates, evidence.torch = outcome.rates.table, outcome.torch
         evidence.simulated, evidence.faults = self.request.probe.simulate, faults_of(findings)
         evidence.probe_finished = outcome.finished
+        old = preexisting(findings, baseline) if baseline else set()
         return {
             "passed": not failures,
             "findings": [
-                {**found.to_dict(), **({"preexisting": was_there(found, baseline)} if baseline else {})}
-                for found in findings
+                {**found.to_dict(), **({"preexisting": found in old} if baseline else {})} for found in findings
             ],
             "probe_ran": outcome.ran,
             "could_not_run": not outcome.ran and _blames_environment(failures, self.reading),
-            "regressed": baseline is not None and not all(was_there(found, baseline) for found in failures),
+            "regressed": baseline is not None and not old.issuperset(failures),
             "driver_version": self.reading.driver_version,
             "boot_id": boot_id(),
             "mitigated": os.path.exists(FLAG),
@@ -93,7 +97,15 @@ def _blames_environment(failures: list[Finding], reading: Reading) -> bool:
 def read_node(request: Request) -> Reading:
     reading = take_reading(min(request.probe.timeout, READING_SECONDS))
     reading.log_required |= request.expects_driver
+    gpus = reading.gpus
+    has_spares = len(seats_of(gpus)) > (request.expected_gpus or math.inf)
+    in_doubt = has_spares or any(is_display_adapter(gpu, gpus) for gpu in gpus)
+    reading.offered = slurmd.offered_gpus() if in_doubt else []
     return reading
+
+
+def seats_for_jobs(request: Request, reading: Reading) -> list[Seat]:
+    return seats_of(gpus_for_jobs(reading.gpus, reading.offered, request.probe.devices))
 
 
 def judge_node(request: Request, reading: Reading) -> list[Finding]:
@@ -106,7 +118,9 @@ def _expectations(request: Request, reading: Reading) -> Iterator[Finding]:
     target, loaded = request.expected_version, reading.driver_version
     if target and loaded and not versions.satisfies(loaded, target):
         yield finding("version_wrong", f"Driver {loaded} is loaded, not {target}.")
-    usable, expected = len(seats_of(reading.gpus)), request.expected_gpus
+    if reading.gpus:
+        yield from judge_names(request.probe.devices, [gpu.bus_id for gpu in reading.gpus])
+    usable, expected = len(seats_for_jobs(request, reading)), request.expected_gpus
     if reading.capture and expected and usable != expected:
         code = "gpu_count_low" if usable < expected else "gpu_count_high"
         yield finding(code, f"The node has {usable} usable GPUs, and {expected} are expected.", subject=str(usable))
@@ -128,26 +142,13 @@ def _settled_reading(request: Request, deadline: float) -> Reading:
         if baseline is None or time.monotonic() + SETTLE_POLL_SECONDS > deadline:
             return reading
         found = judge_node(request, reading) + judge_user(request.probe)
-        new = {one.code for one in found if not was_there(one, baseline)}
+        new = {one.code for one in set(found) - preexisting(found, baseline)}
         if not baseline.gpus:
             new -= {"module_not_loaded", "nvidia_smi_failed"}  # it did not answer before either
         starting = new & MAY_SETTLE or (reading.host.has_switches and "nvlink_down" in new)
         if not starting or {one.code for one in found} & WILL_NOT_SETTLE:
             return reading
         time.sleep(SETTLE_POLL_SECONDS)
-
-
-def _occupants(reading: Reading) -> Iterator[Finding]:
-    steps = host.job_steps()
-    if steps:
-        yield finding("node_busy", f"The probe did not run: the node has Slurm jobs ({', '.join(steps[:5])}).")
-    for gpu in reading.gpus:
-        # A display server only draws, and never leaves.
-        users = [f"{user.name} (pid {user.pid})" for user in gpu.processes if user.kind != "G"]
-        if users:
-            yield finding(
-                "gpu_in_use", f"The probe did not run: the GPU is used by {', '.join(users[:5])}.", gpu.bus_id
-            )
 
 
 def check(request: Request) -> Verdict:
@@ -163,7 +164,7 @@ def _check(request: Request) -> Verdict:
     settled_by = time.monotonic() + request.settle_timeout
     before = _settled_reading(request, settled_by)
     found = judge_node(request, before)
-    occupants = list(_occupants(before))
+    occupants = list(find_occupants(before))
     if request.scope == "read" or (request.scope == "auto" and occupants):
         why = occupants[0].message if occupants else "The probe did not run: the node was only read."
         return Verdict(request, before, [*found, finding("probe_not_run", why)])
@@ -209,14 +210,17 @@ def _judge_change(before: Reading, after: Reading) -> Iterator[Finding]:
 
 def _probe(request: Request, reading: Reading) -> Outcome:
     options = request.probe
-    groups, notes = plan_groups(reading.gpus, options.ranks, 2 if options.simulate_bug else 1, options.simulate)
+    gpus = gpus_to_probe(reading.gpus, reading.offered, options.devices)
+    groups, notes = plan_groups(gpus, options.ranks, 2 if options.simulate_bug else 1, options.simulate)
+    left_out = [gpu for gpu in reading.gpus if gpu not in gpus]
+    notes += [finding("gpu_left_out", f"This {gpu.name} was read, and not probed.", gpu.bus_id) for gpu in left_out]
     if not groups or (reading.smi_found and not reading.capture):
         # Without a capture, nothing says that the GPUs are free.
         return Outcome([finding("probe_not_run", "The probe did not run: nvidia-smi shows no usable GPU."), *notes])
     earlier = request.baseline
     if not earlier or earlier.simulated != options.simulate:
         earlier = Evidence()
-    session = Session(options, command.find_user(options.user), bool(reading.host.infiniband))
+    session = Session(options, command.find_user(options.user))
     outcome = session.run(groups, earlier.rates, earlier.torch)
     outcome.findings += notes
     if request.baseline and not earlier.rates and passed(outcome.findings):
@@ -232,4 +236,6 @@ def _site_findings(request: Request, reading: Reading) -> list[Finding]:
     # Without a capture nothing says that the GPUs are free, so only Slurm's own check runs, as it does beside jobs.
     blind = reading.smi_found and not reading.capture
     site = SiteChecks(request.site.health_check_program) if blind else request.site
+    if site:
+        slurmd.adopt_memlock_limit()
     return list(run_site_checks(site, request.probe.timeout))

@@ -7,6 +7,7 @@ import pwd
 import re
 import shlex
 import shutil
+import signal
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,12 @@ from ..gpu.judge_log import judge_own_xids
 from ..gpu.kernel_log import Event, KernelLog
 from ..probe import command
 from ..probe.judge import judge_probe
-from ..probe.layout import SIMULATED_RANKS, Group, Seat, seats_of
+from ..probe.layout import SIMULATED_RANKS, Group, Seat
 from ..probe.payload import scratch
-from ..probe.payload.protocol import Plan, boot_id
+from ..probe.payload.protocol import Plan, boot_id, marker
 from ..probe.report import parse_report
 from ..probe.session import Options, make_plan
-from .check import Request, judge_node, judge_user, read_node
+from .check import Request, judge_node, judge_user, read_node, seats_for_jobs
 
 FOLDER = storage.NODE_FOLDER / "probe-job"
 FORMAT = 1
@@ -39,7 +40,7 @@ def stage(request: Request) -> dict[str, Any]:
         raise JobError(obstacle.message)
     user = command.find_user(options.user)
     reading = read_node(request)
-    seats = seats_of(reading.gpus)
+    seats = seats_for_jobs(request, reading)
     ranks = request.expected_gpus or len(seats) or (SIMULATED_RANKS if options.simulate else 0)
     if not ranks:
         raise JobError("nvidia-smi shows no usable GPU, and expected_gpus is not given.")
@@ -56,6 +57,7 @@ def stage(request: Request) -> dict[str, Any]:
         "plan": asdict(plan),
         "boot_id": boot_id(),
         "expected_gpus": request.expected_gpus,
+        "devices": options.devices,
         "xids": [asdict(event) for event in reading.log.events] if reading.log else None,
     }
     storage.save(folder / "record.json", FORMAT, record)
@@ -73,7 +75,9 @@ def _runner(python: str, user: pwd.struct_passwd | None, plan: Plan) -> str:
     if user:  # root must never run that user's Python
         become = f"setpriv --reuid={user.pw_uid} --regid={user.pw_gid} --init-groups"
         lines.append(f'[ "$(id -u)" != 0 ] || set -- {become} "$@"')
-    return "\n".join([*lines, 'exec "$@"', ""])
+    # Slurm keeps no record of how a job ended unless it has accounting.
+    event = shlex.quote(marker(plan.token) + '{"exited": %d}\\n')
+    return "\n".join([*lines, '"$@"', "status=$?", f"printf {event} $status", "exit $status", ""])
 
 
 def collect(token: str) -> dict[str, Any]:
@@ -104,13 +108,16 @@ def _judge_output(record: dict[str, Any], path: Path) -> tuple[list[Finding], st
     if {record["boot_id"], report.launcher.facts.get("boot_id", record["boot_id"])} != {boot_id()}:
         return [finding("job_left_nothing", "The probe job's output is from another boot.")], report.log
 
-    options = Options(simulate=plan.simulate, timeout=plan.timeout)
+    if report.exit_code is None:  # the job's script was killed with the probe, as by scancel
+        report.exit_code = -signal.SIGKILL
+
+    options = Options(simulate=plan.simulate, timeout=plan.timeout, devices=tuple(record.get("devices", ())))
     request = Request(options, expected_gpus=record["expected_gpus"])
     reading = read_node(request)
     # Slurm chose the order of the GPUs, so only a rank itself knows which one it had.
     buses = {gpu.uuid: gpu.bus_id for gpu in reading.gpus}
     group = Group([Seat(gpu=buses.get(rank.facts.get("uuid", ""))) for rank in report.ranks], plan.alone)
-    found = judge_probe(report, plan, group, bool(reading.host.infiniband)) + judge_node(request, reading)
+    found = judge_probe(report, plan, group) + judge_node(request, reading)
     if reading.log and record["xids"] is not None:
         found += judge_own_xids(KernelLog([Event(**event) for event in record["xids"]], True), reading.log)
     return found, report.log

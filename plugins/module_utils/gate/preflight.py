@@ -2,42 +2,43 @@
 
 from __future__ import annotations
 
-import re
-from typing import Any, Iterable, Iterator
+from typing import Any, Iterator
 
 from .. import versions
-from ..findings import Finding
+from ..findings import Finding, passed
 from ..gpu import host
 from ..gpu.catalog import finding
 from ..gpu.reading import Reading
-from ..packages.hardware import gpu_ids
 from ..probe import command
-from ..probe.judge import judge_launcher
+from ..probe.devices import judge_names
 from ..probe.layout import Group
-from ..probe.session import Outcome, make_plan
+from ..probe.session import Outcome, Session
+from .capability import can_run, capability_of
 from .check import Request, Verdict, judge_user
 from .site import find_missing
 
 # The first driver branch of each CUDA major release. Within a major release, later toolkits run on it too.
 FIRST_BRANCH = {"10": 410, "11": 450, "12": 525, "13": 580}
-# PCI ids and compute capabilities of the GPUs that builds of torch have dropped: P100, other Pascal, Volta.
-_AGEING = ((range(0x15F0, 0x1600), 60), (range(0x1B00, 0x1D80), 61), (range(0x1D80, 0x1E00), 70))
 
 
 def preflight(request: Request) -> Verdict:
     options = request.probe
     # nvidia-smi is left alone: on a wedged driver it would only hang.
     reading = Reading(host.read_host())
+    gpus = [device for device in reading.host.pci if device.kind == "gpu"]
     outcome = Outcome()
     found = judge_user(options)
     if not found:
-        user = command.find_user(options.user)
-        report = command.launch(options.python, user, make_plan(options, user, Group([]), options.timeout))
-        outcome.torch, outcome.log = report.launcher.facts.get("torch"), report.log
-        found += judge_launcher(report)
-        if not options.simulate:
-            found += judge_cuda(report.launcher.facts, request.expected_version, reading.host)
-            found += judge_kernels(report.launcher.facts, gpu_ids())
+        session = Session(options, command.find_user(options.user))
+        report, found = session.start(Group([]))
+        facts = report.launcher.facts
+        outcome.torch, outcome.log = facts.get("torch"), report.log
+        if passed(found) and not options.simulate:
+            found += judge_cuda(facts, request.expected_version, reading.host)
+            wanted = [gpu for gpu in gpus if gpu.bus_id in options.devices or not options.devices]
+            found += judge_kernels(facts.get("kernels", ""), wanted, len(options.devices) or request.expected_gpus)
+    if gpus:
+        found += judge_names(options.devices, [gpu.bus_id for gpu in gpus])
     found += find_missing(request.site)
     if options.simulate and reading.host.pci:
         message = f"Simulation was asked for, and the node has an NVIDIA device at {reading.host.pci[0].bus_id}."
@@ -47,8 +48,6 @@ def preflight(request: Request) -> Verdict:
 
 def judge_cuda(facts: dict[str, Any], target: str | None, node: host.Host) -> Iterator[Finding]:
     """The probe must run on the target, and also on the loaded driver, for the baseline and after a rollback."""
-    if "cuda" not in facts:
-        return
     libcuda = facts.get("libcuda", "")
     if "/stubs/" in libcuda or (not libcuda and "libcuda.so.1" in node.libraries):
         yield finding("wrong_libcuda", f"The Python loads {libcuda or 'no libcuda'}, and not the driver's.")
@@ -66,12 +65,12 @@ def judge_cuda(facts: dict[str, Any], target: str | None, node: host.Host) -> It
                 yield finding("torch_too_new", message)
 
 
-def judge_kernels(facts: dict[str, Any], devices: Iterable[int]) -> Iterator[Finding]:
-    oldest = min(map(int, re.findall(r"[0-9]+", facts.get("kernels", ""))), default=0)
-    for capability in sorted(
-        {found for ids, found in _AGEING for device in devices if device in ids and found < oldest}
-    ):
-        message = (
-            f"torch {facts.get('torch')} has kernels from sm_{oldest} up, and this node's GPUs are sm_{capability}."
-        )
+def judge_kernels(kernels: str, gpus: list[host.PciDevice], needed: int | None) -> Iterator[Finding]:
+    """A GPU that jobs do not need, such as a display adapter, may lack kernels."""
+    capabilities = filter(None, (capability_of(gpu.device_id) for gpu in gpus))
+    lacking = [capability for capability in capabilities if not can_run(kernels, capability)]
+    if not needed or needed > len(gpus):  # Slurm counts slices, or was not asked
+        needed = 1
+    if kernels and lacking and len(gpus) - len(lacking) < needed:
+        message = f"torch has kernels for {kernels}, and this node's GPUs need sm_{max(lacking)}."
         yield finding("torch_unusable", message)

@@ -8,20 +8,22 @@ from typing import Iterator
 from ..findings import Finding
 from ..gpu.catalog import finding
 from .layout import Group, Seat
-from .payload.protocol import Plan
+from .nccl_warnings import judge_warnings
+from .payload.protocol import STARTED_EARLY, Plan
 from .report import Progress, Report
 
 PARAMETER_TENSORS = 34
-SWEPT_SHARE = 0.9
+SWEPT_SHARE = 0.9  # of the free memory
+NOTED_SHARE = 0.8  # of all of it
 LOCAL_RATES = ("matmul_tflop_s", "memory_gb_s", "host_to_device_gb_s")
 ALL_REDUCE_RATE = "all_reduce_gb_s"
-WARNINGS_SHOWN = 3
 
 _KNOWN_ERRORS = {
     "fabric_not_ready": r"[Ee]rror 802\b|system not yet initialized|SystemNotReady",
     "wrong_libcuda": r"[Ee]rror (803|804|34)\b|unsupported display driver|forward compatibility was|libcuda\.so\S*: ",
     "torch_too_new": r"driver on your system is too old|driver version is insufficient",
-    "torch_unusable": r"no kernel image is available|re-initialize CUDA in forked",
+    "torch_unusable": r"no kernel image is available",
+    "cuda_started_early": f"re-initialize CUDA in forked|{STARTED_EARLY}",
     "gpus_hidden": r"CUDA error (100|101)\b|No CUDA GPUs are available|invalid device ordinal|was given \d+ of",
     "ecc_uncorrected": r"uncorrectable ECC error|CUDA error 214\b",
     "cuda_unknown_error": r"CUDA error 999\b|CUDA unknown error|cudaErrorUnknown",
@@ -37,26 +39,33 @@ _WRONG_RESULTS = {
     **dict.fromkeys(("all_gather", "all_reduce", "all_reduce_rate"), "collective_wrong"),
     **dict.fromkeys(("training_step", "weights"), "training_wrong"),
 }
-_HARMLESS_WARNING = re.compile(
-    r"NCCL WARN NET/IB ?: (\S+ )?Got (non-fatal )?async event( on \S+)? ?: "
-    r"(client reregistration|port active)(\(\d+\))?"
-)
-_NO_VERBS = re.compile(r"NCCL WARN Failed to open libibverbs\.so\S*")
+_SYMPATHY = ("python_failed", "torch_unusable", "probe_incomplete", "ddp_failed")
 
 
-def judge_probe(report: Report, plan: Plan, group: Group, has_infiniband: bool) -> list[Finding]:
-    found = list(judge_launcher(report))
+def judge_probe(report: Report, plan: Plan, group: Group) -> list[Finding]:
+    found = list(_launcher(report))
     if report.forked:
-        found = list(_failures(report, group)) or found or list(_evidence(report, plan, group))
-        found += _leftovers(report, group)
-    return found + list(_warnings(report, has_infiniband))
+        found = list(_failures(report, group)) or found
+    if report.was_killed and not report.interrupted:
+        # The ranks that were left fail and warn in sympathy. What one found on its own GPU still counts.
+        found = [*(one for one in found if one.code not in _SYMPATHY), _killed(report)]
+    else:
+        found = found or list(_evidence(report, plan, group))
+        found += judge_warnings(report.warnings)
+    return found + list(_leftovers(report, group))
+
+
+def _killed(report: Report) -> Finding:
+    stage = next((rank.stage for rank in report.ranks if rank.was_killed), report.launcher.stage)
+    suspects = "a health check that ends processes outside jobs, the OOM killer, or a person"
+    return finding("probe_killed", f"The probe was killed from outside at stage {stage}, probably by {suspects}.")
 
 
 def _known_error(text: str) -> str | None:
     return next((code for code, pattern in _KNOWN_ERRORS.items() if re.search(pattern, text)), None)
 
 
-def judge_launcher(report: Report) -> Iterator[Finding]:
+def _launcher(report: Report) -> Iterator[Finding]:
     launcher = report.launcher
     last_words = " ".join(report.log.split())[-400:]
     how = report.exit_problem or "ended"
@@ -79,6 +88,8 @@ def _failures(report: Report, group: Group) -> Iterator[Finding]:
     ranks = list(enumerate(zip(report.ranks, group.seats)))
     dead = [(number, rank, seat) for number, (rank, seat) in ranks if rank.died is not None]
     for number, rank, seat in dead:
+        if rank.was_killed:
+            continue
         how = f"signal {-rank.died}" if rank.died and rank.died < 0 else f"exit code {rank.died}"
         yield finding("rank_died", f"Rank {number} died with {how} at stage {rank.stage}.", seat.gpu)
     errors = [_error(number, rank, seat, group.alone) for number, (rank, seat) in ranks if rank.error]
@@ -86,7 +97,7 @@ def _failures(report: Report, group: Group) -> Iterator[Finding]:
     causes = [error for error in errors if error.code != "ddp_failed"]
     yield from causes if dead or causes else errors if group.alone else errors[:1]
     stuck = [(number, rank, seat) for number, (rank, seat) in ranks if _is_stuck(rank)]
-    if stuck and not report.was_killed and (group.alone or not (dead or errors)):
+    if stuck and not report.was_cut_off and (group.alone or not (dead or errors)):
         stages = "; ".join(f"rank {number} at stage {rank.stage}" for number, rank, _seat in stuck)
         working = [seat.gpu for _number, rank, seat in stuck if group.alone or rank.stage in _LOCAL_STAGES]
         yield finding("rank_hung", f"The probe hung: {stages}.", working[0] if len(working) == 1 else None)
@@ -127,6 +138,9 @@ def _evidence(report: Report, plan: Plan, group: Group) -> Iterator[Finding]:
         if plan.stress and not 0 < SWEPT_SHARE * free <= swept:
             message = f"Rank {number} could sweep only {swept >> 20} of {free >> 20} MiB of free memory."
             yield finding("memory_not_swept", message, seat.gpu)
+        elif plan.stress and swept < NOTED_SHARE * facts.get("total_bytes", 0):
+            share = f"{swept / facts['total_bytes']:.0%} of the GPU's memory"
+            yield finding("not_measured", f"Only {share} was swept: the host or a program has the rest.", seat.gpu)
     if plan.in_job and not (plan.simulate or plan.alone):
         used = {rank.facts.get("uuid") for rank in report.ranks} - {None}
         if len(used) < plan.ranks:
@@ -145,15 +159,3 @@ def _leftovers(report: Report, group: Group) -> Iterator[Finding]:
     for number, (rank, seat) in enumerate(zip(report.ranks, group.seats)):
         if rank.unkillable:
             yield finding("rank_unkillable", f"Rank {number} outlived SIGKILL, at stage {rank.stage}.", seat.gpu)
-
-
-def _warnings(report: Report, has_infiniband: bool) -> Iterator[Finding]:
-    harmful = []
-    for line in dict.fromkeys(report.warnings):
-        if not (_HARMLESS_WARNING.fullmatch(line) or (_NO_VERBS.fullmatch(line) and not has_infiniband)):
-            harmful.append(line)
-    if harmful:
-        more = f" (and {len(harmful) - WARNINGS_SHOWN} more)" if len(harmful) > WARNINGS_SHOWN else ""
-        yield finding("nccl_warning", " | ".join(harmful[:WARNINGS_SHOWN]) + more)
-    elif report.warnings:
-        yield finding("nccl_warning_harmless", report.warnings[0])

@@ -38,6 +38,8 @@ class Rates:
                 row[name] = max(row.get(name, 0.0), float(f"{value:.4g}"))
 
     def judge(self, baseline: Table, simulate: bool) -> Iterator[Finding]:
+        if set(baseline) != set(self.table):  # an all-reduce between other GPUs takes other paths
+            baseline = {**baseline, NODE: {}}
         for device, row in self.table.items():
             seat = self.seats.get(device)
             peers = [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import signal
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,9 +12,10 @@ from .payload.protocol import DONE, marker
 
 LOG_LIMIT = 32_000  # characters
 LINE_LIMIT = 1000
+_KILLED = {code for number in (signal.SIGKILL, signal.SIGTERM) for code in (-number, 128 + number)}
 _FACT_TYPES: dict[str, type] = {
     **dict.fromkeys(("boot_id", "torch", "cuda", "kernels", "libcuda", "device", "uuid", "pci", "loading_mode"), str),
-    **dict.fromkeys(("params", "free_bytes", "swept_bytes"), int),
+    **dict.fromkeys(("params", "total_bytes", "free_bytes", "swept_bytes"), int),
     "loss": float,
     "rates": dict,
     "devices": list,
@@ -36,6 +38,10 @@ class Progress:
         return self.stage == DONE and self.error is None and self.died is None
 
     @property
+    def was_killed(self) -> bool:
+        return self.died in _KILLED
+
+    @property
     def rates(self) -> dict[str, float]:
         rates = self.facts.get("rates", {})
         return {name: rate for name, rate in rates.items() if isinstance(rate, float) and 0 < rate < math.inf}
@@ -49,14 +55,20 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     garbled: bool = False
     log: str = ""
+    exit_code: int | None = None  # of the whole command, as a shell gives it or as minus its signal
     exit_problem: str | None = None
     interrupted: bool = False
     timed_out: bool = False
 
     @property
-    def was_killed(self) -> bool:
-        """From outside, as for want of memory. Its ranks then only look hung."""
+    def was_cut_off(self) -> bool:
+        """The launcher stopped watching before its time. Its ranks then only look hung."""
         return self.ended is None and not self.timed_out
+
+    @property
+    def was_killed(self) -> bool:
+        """A fault of the driver ends a process with other signals. These come from a person, a daemon or the kernel."""
+        return self.exit_code in _KILLED or any(rank.was_killed for rank in self.ranks)
 
     @property
     def forked(self) -> bool:
@@ -104,4 +116,6 @@ def _apply(report: Report, event: dict[str, Any]) -> None:
         progress.died = int(str(event["died"]))
     if "ended" in event:
         report.ended = str(event["ended"])
+    if "exited" in event:
+        report.exit_code = int(str(event["exited"]))
     progress.unkillable |= "unkillable" in event

@@ -18,11 +18,12 @@ from .rates import Rates, Table
 from .report import Report, shorten
 
 MEASUREMENTS = 3
+STARTS_IF_KILLED = 3
 STALL_SHARE = 0.25  # of the timeout, so that a hang leaves time for its diagnosis
 LEAST_STALL_SECONDS = 60.0  # eight GPUs without persistence mode are slow to start
 LEAST_SIMULATED_STALL_SECONDS = 5.0
 LEAST_START_SECONDS = 2.0
-_WORTH_DIAGNOSING = {"ddp_failed", "collective_wrong", "training_wrong", "rank_hung", "rank_died", "context_failed"}
+DIAGNOSED = {"ddp_failed", "collective_wrong", "training_wrong", "rank_hung", "rank_died", "context_failed"}
 _RETRIES = (
     ("cause_lazy_loading", "CUDA_MODULE_LOADING", "EAGER"),
     ("cause_peer_to_peer", "NCCL_P2P_DISABLE", "1"),
@@ -37,6 +38,7 @@ class Options:
     simulate_bug: bool = False
     timeout: float = 300
     ranks: int | None = None
+    devices: tuple[str, ...] = ()  # bus ids
     check_mode: bool = False
 
 
@@ -92,21 +94,20 @@ def make_plan(options: Options, user: pwd.struct_passwd | None, group: Group, ti
 class Session:
     """All starts of the probe share one deadline."""
 
-    def __init__(self, options: Options, user: pwd.struct_passwd | None, has_infiniband: bool) -> None:
+    def __init__(self, options: Options, user: pwd.struct_passwd | None) -> None:
         self.options = options
         self.user = user
-        self.has_infiniband = has_infiniband
         self.deadline = time.monotonic() + options.timeout
         self.outcome = Outcome()
 
     def run(self, groups: list[Group], baseline: Table, baseline_torch: str | None) -> Outcome:
         outcome = self.outcome
         for group in groups:
-            report, found = self._start(group)
+            report, found = self.start(group)
             outcome.record(report, group)
             outcome.findings += found
             codes = {one.code for one in found}
-            if codes & _WORTH_DIAGNOSING and not codes & ENVIRONMENT_FAULTS and not self.options.simulate_bug:
+            if codes & DIAGNOSED and not codes & ENVIRONMENT_FAULTS and not self.options.simulate_bug:
                 outcome.findings += self._diagnose(group)
         if passed(outcome.findings):
             if baseline and baseline_torch != outcome.torch:
@@ -120,15 +121,22 @@ class Session:
     def _time_left(self) -> float:
         return self.deadline - time.monotonic()
 
-    def _start(
+    def start(
         self, group: Group, why: str = "", stress: bool = True, **environment: str
     ) -> tuple[Report, list[Finding]]:
-        plan = make_plan(self.options, self.user, group, max(self._time_left(), LEAST_START_SECONDS))
-        plan.stress = stress
-        plan.environment.update(environment)
-        report = command.launch(self.options.python, self.user, plan)
-        self.outcome.log += f"\n--- {why} ---\n{report.log}" if why else f"\n{report.log}"
-        return report, judge_probe(report, plan, group, self.has_infiniband)
+        """A start that was killed, and had found nothing wrong until then, is repeated."""
+        for _start in range(STARTS_IF_KILLED):
+            plan = make_plan(self.options, self.user, group, max(self._time_left(), LEAST_START_SECONDS))
+            plan.stress = stress
+            plan.environment.update(environment)
+            report = command.launch(self.options.python, self.user, plan)
+            self.outcome.log += f"\n--- {why} ---\n{report.log}" if why else f"\n{report.log}"
+            found = judge_probe(report, plan, group)
+            # A repeat that is short of time would look like a hang.
+            if {one.code for one in found} != {"probe_killed"} or self._time_left() < self.options.timeout / 2:
+                break
+            why = "it was killed: starting again"
+        return report, found
 
     def _judge_rates(self, groups: list[Group], baseline: Table) -> list[Finding]:
         rates = self.outcome.rates
@@ -136,7 +144,7 @@ class Session:
             if passed(rates.judge(baseline, self.options.simulate)) or self._time_left() < LEAST_START_SECONDS:
                 break
             for group in groups:
-                report, found = self._start(group, "a rate was low: measuring again")
+                report, found = self.start(group, "a rate was low: measuring again")
                 if not passed(found) and (report.forked or report.interrupted):
                     return found
                 rates.add(report, group)
@@ -157,12 +165,12 @@ class Session:
             if self._time_left() < LEAST_START_SECONDS:
                 yield finding("cause_unknown", f"No time was left to retry {how}.")
                 return
-            report, found = self._start(trial, f"diagnosis: retrying {how}", stress, **environment)
+            report, found = self.start(trial, f"diagnosis: retrying {how}", stress, **environment)
             if report.interrupted:
                 yield from found
                 return
-            if not report.forked:
-                yield finding("cause_unknown", f"The retry {how} did not start. {found[0].message}")
+            if not report.forked or report.was_killed:
+                yield finding("cause_unknown", f"The retry {how} did not run. {found[-1].message}")
                 return
             if passed(found):
                 yield finding(code, f"The probe passes when it is retried {how}.")

@@ -8,7 +8,7 @@ from ..findings import Finding
 from ..slurm.parse import NodeState
 from .context import Context
 from .journal import Journal
-from .results import Result, explain, failed, has
+from .results import Result, explain, failed, has, was_only_killed
 from .steps import GATE
 
 _MOST_REPEATS = 3  # for one node in one run
@@ -76,7 +76,7 @@ def _was_disturbed(journal: Journal, step: str, result: Result) -> bool:
         return journal.touched and not (journal.rechecking or given_up_on or may_hide_a_crash)
     if has(result, "node_busy"):
         return not journal.adopted_reason
-    return step == "job" and has(result, "job_left_nothing")
+    return step == "job" and (has(result, "job_left_nothing") or was_only_killed(result))
 
 
 def _repeats(journal: Journal) -> int:

@@ -37,6 +37,12 @@ def has(result: Result, *codes: str) -> bool:
     return any(finding["code"] in codes for finding in result["findings"])
 
 
+def was_only_killed(result: Result) -> bool:
+    """Something else on the node killed the probe, and the check found nothing new."""
+    new = (found for found in result["findings"] if found["severity"] == "fail" and not found.get("preexisting"))
+    return {found["code"] for found in new} == {"probe_killed"}
+
+
 def explain(result: Result) -> tuple[str, str]:
     """The cause of a failure, and what to do. A new fault matters more than an old one."""
     failures = sorted(

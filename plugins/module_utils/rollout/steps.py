@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..versions import satisfies
 from .journal import Journal, Verdict
-from .results import Result, explain, has
+from .results import Result, explain, has, was_only_killed
 
 ROLL_BACK = "roll_back"
 REBOOT_AND_RETRY = "reboot_and_retry"
@@ -100,7 +100,7 @@ def _after_failure(journal: Journal, step: str, result: Result) -> str | Verdict
     cause, action = explain(result)
     only_old_faults = step == "check_after" and result.get("regressed") is False and not result.get("busy")
     says_nothing = result.get("inconclusive") or result.get("unreachable") or result.get("busy")
-    says_nothing = says_nothing or has(result, "python_untrusted")
+    says_nothing = says_nothing or has(result, "python_untrusted") or was_only_killed(result)
     if journal.rolling_back:
         cause = (
             f"with {journal.version}, {explain(_failed_result(journal))[0]}; back on {journal.from_version}, {cause}"

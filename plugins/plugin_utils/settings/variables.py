@@ -13,6 +13,7 @@ from typing import Any, Callable, Mapping
 import yaml
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
+from ...module_utils.gate.arguments import parse_devices
 from ...module_utils.gate.site import DCGM_SECONDS
 from ...module_utils.slurm.hostlist import expand
 from ...module_utils.versions import parse_target
@@ -108,6 +109,7 @@ def _converter(key: str) -> Callable[[Any], Any]:
         "window_end": parse_moment,
         "slot": _slot,
         "nodes": expand,
+        "devices": parse_devices,
         "adoptable_reasons": _reasons,
         "state_dir": _absolute,
         "textfile_dir": _absolute,

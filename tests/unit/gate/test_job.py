@@ -15,7 +15,8 @@ def stage(node: Node, script: dict[str, Any] | None = None, **params: Any) -> di
 
 
 def run(staged: dict[str, Any]) -> None:
-    subprocess.run(["/bin/sh", "-c", staged["script"]], env={"CUDA_MODULE_LOADING": "EAGER"}, cwd="/", check=False)
+    environment = {"CUDA_MODULE_LOADING": "EAGER"}
+    subprocess.run(["/bin/sh", "-c", staged["script"]], env=environment, cwd="/", start_new_session=True, check=False)
 
 
 def test_a_good_job_passes_once_and_leaves_nothing(node: Node) -> None:
@@ -51,7 +52,10 @@ def test_output_from_another_boot_fails(node: Node, monkeypatch: pytest.MonkeyPa
 @pytest.mark.parametrize(
     ("script", "code"),
     [
-        ({"exit": 137}, "probe_incomplete"),
+        ({"exit": 3}, "probe_incomplete"),
+        ({"exit": 137}, "probe_killed"),
+        ({"run": "kill -KILL $PPID"}, "probe_killed"),
+        ({"run": "kill -TERM 0"}, "probe_killed"),
         ({"ranks": {"all": {"facts": {"uuid": "GPU-the-same"}}}}, "gpus_hidden"),
         ({"run": "echo 'NVRM: Xid (PCI:0000:1a:00): 13, Graphics Exception' >>log"}, "xid_from_probe"),
         ({"run": "head -c 40000000 /dev/zero"}, "probe_incomplete"),

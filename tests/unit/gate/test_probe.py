@@ -15,6 +15,7 @@ from tests.unit.gate.node import Node, bus, capture, codes, gpu_process, mig, th
 
 HEALTHY: dict[str, Any] = {}
 BROKEN_DDP = {"ranks": {"all": {"stage": "ddp_init", "error": "RuntimeError: unhandled system error"}}}
+MPS_SERVER = ("C", "/usr/bin/nvidia-cuda-mps-server")
 HUNG = {"ranks": {"all": {"stage": "all_reduce"}}}
 
 
@@ -86,6 +87,7 @@ def test_shell_functions_come_from_the_login_profile(node: Node) -> None:
         ("OSError: libcuda.so.1: cannot open shared object file", "wrong_libcuda", True),
         ("CudaError: cuInit gave CUDA error 100 (CUDA_ERROR_NO_DEVICE)", "gpus_hidden", True),
         ("RuntimeError: The NVIDIA driver on your system is too old (found version 11040)", "torch_too_new", True),
+        ("RuntimeError: Cannot re-initialize CUDA in forked subprocess", "cuda_started_early", True),
         ("RuntimeError: CUDA error: no kernel image is available for execution", "torch_unusable", True),
     ],
 )
@@ -98,24 +100,6 @@ def test_a_libcuda_from_a_broken_driver_does_not_keep_the_node_from_its_update(n
     (node.root / "usr/lib64/libcuda.so.1").unlink()
     result = node.check({"ranks": {"all": {"stage": "context", "error": "OSError: libcuda.so.1: cannot open"}}})
     assert (result["passed"], result["could_not_run"]) == (False, False)
-
-
-@pytest.mark.parametrize(
-    ("warning", "infiniband", "fails"),
-    [
-        ("Failed to open libibverbs.so[.1]", False, False),
-        ("Failed to open libibverbs.so[.1]", True, True),
-        ("NET/IB : Got async event : client reregistration", True, False),
-        ("NET/IB : mlx5_1:1 Got non-fatal async event: client reregistration(17)", True, False),
-        ("NET/IB : mlx5_1:1 Got non-fatal async event: port error(10)", True, True),
-        ("NET/IB : Got async event : local catastrophic error", True, True),
-        ("Cuda failure 1 'invalid argument'", False, True),
-    ],
-)
-def test_only_known_nccl_warnings_pass(node: Node, warning: str, infiniband: bool, fails: bool) -> None:
-    node.write("sys/class/infiniband/mlx5_1/ports/1/state", "4: ACTIVE" if infiniband else "1: DOWN")
-    result = node.check({"say": f"gpu1:50:53 [0] transport/net_ib.cc:93 NCCL WARN {warning}"})
-    assert codes(result) == ({"nccl_warning"} if fails else set())
 
 
 @pytest.mark.parametrize(
@@ -143,6 +127,63 @@ def test_a_retry_explains_and_never_passes(node: Node, scripts: list[Any], cause
     ]
     order = [("LAZY", False, False), ("EAGER", False, False), ("LAZY", True, False), ("LAZY", False, True)]
     assert tried == order[: len(scripts)]
+
+
+@pytest.mark.parametrize(
+    "killed",
+    [
+        {"run": "kill -KILL $PPID"},
+        {"run": "kill -TERM $PPID"},
+        {"exit": 137},
+        {
+            "say": "NCCL WARN Connection closed by remote peer",
+            "ranks": {"0": BROKEN_DDP["ranks"]["all"], "1": {"stage": "ddp_init", "died": -9}},
+        },
+    ],
+)
+def test_a_killed_probe_is_repeated_and_the_driver_is_not_blamed(node: Node, killed: dict[str, Any]) -> None:
+    assert (node.check(killed, HEALTHY)["findings"], len(node.starts)) == ([], 2)
+    result = node.check(killed)
+    assert (codes(result), result["could_not_run"], len(node.starts)) == ({"probe_killed"}, True, 3)
+
+
+@pytest.mark.parametrize("scope", ["preflight", "full"])
+def test_a_kill_before_torch_is_imported_is_not_put_down_to_torch(node: Node, scope: str) -> None:
+    assert codes(node.check(python="kill -KILL $$ #", scope=scope)) == {"probe_killed"}
+
+
+def test_a_kill_hides_no_fault_that_was_found_before_it(node: Node) -> None:
+    ranks = {"0": {"stage": "matmul", "error": "WrongResult", "wrong": True}, "1": {"stage": "memory", "died": -9}}
+    assert codes(node.check({"ranks": ranks}, HEALTHY)) == {"matmul_failed", "probe_killed"}
+
+
+WRONG_SUM = {"ranks": {"all": {"stage": "all_reduce", "error": "WrongResult", "wrong": True}}}
+CRASH = rank_one(stage="ddp_init", died=-11)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "worse"),
+    [
+        ([BROKEN_DDP, HEALTHY], [BROKEN_DDP, HEALTHY], False),
+        ([BROKEN_DDP, HEALTHY], [HUNG, HEALTHY], False),
+        ([BROKEN_DDP], [BROKEN_DDP], False),
+        ([BROKEN_DDP, HEALTHY], [HUNG], True),
+        ([BROKEN_DDP, HEALTHY], [BROKEN_DDP], True),
+        ([BROKEN_DDP, HEALTHY], [BROKEN_DDP, BROKEN_DDP, HEALTHY], True),
+        ([CRASH, HEALTHY], [CRASH], True),
+        ([BROKEN_DDP], [WRONG_SUM], True),
+    ],
+)
+def test_a_ddp_fault_is_the_old_one_only_with_the_old_cause(node: Node, before: Any, after: Any, worse: bool) -> None:
+    result = node.check(*after, baseline=node.check(*before))
+    assert (result["passed"], result["regressed"]) == (False, worse)
+
+
+def test_a_baseline_that_names_only_the_family_still_knows_the_incident(node: Node) -> None:
+    baseline = node.check(BROKEN_DDP, HEALTHY)
+    baseline["evidence"]["faults"] = ["ddp", "info cause_lazy_loading"]
+    assert not node.check(BROKEN_DDP, HEALTHY, baseline=baseline)["regressed"]
+    assert node.check(HUNG, baseline=baseline)["regressed"]
 
 
 def test_ecc_is_read_after_the_sweep(node: Node) -> None:
@@ -175,6 +216,22 @@ def test_daemons_that_are_no_jobs_do_not_count(node: Node) -> None:
     node.add_process(51, "slurmstepd: [12.batch]", nested=True)
     node.set_gpus({}, gpu_process("G"))
     assert node.check(scope="auto")["probe_ran"]
+
+
+@pytest.mark.parametrize(
+    ("processes", "device", "failures"),
+    [
+        ([MPS_SERVER], "0x2330", set()),
+        ([MPS_SERVER, ("M+C", "python")], "0x2330", {"gpu_in_use"}),
+        ([MPS_SERVER], "0x15f8", {"gpu_in_use"}),  # a P100 does not show the clients
+    ],
+)
+def test_only_the_clients_of_an_mps_server_count(node: Node, processes: Any, device: str, failures: set[str]) -> None:
+    entry = "<process_info><pid>7</pid><type>{}</type><process_name>{}</process_name></process_info>"
+    node.set_gpus({"processes": "".join(entry.format(*process) for process in processes)})
+    node.add_pci(0, "nvidia")
+    node.write(f"sys/bus/pci/devices/{bus(0)[4:].lower()}/device", device)
+    assert codes(node.check()) == failures
 
 
 def test_the_probe_gives_way_to_a_job_that_starts(node: Node) -> None:

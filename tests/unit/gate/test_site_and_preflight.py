@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.gpufleet.driver.plugins.module_utils import process
-from ansible_collections.gpufleet.driver.plugins.module_utils.gate.preflight import judge_kernels
 
 from tests.unit.gate.node import VERSION, Node, codes, the
 
@@ -94,14 +93,6 @@ def test_an_old_torch_is_refused_and_its_bytecode_goes_to_the_private_cache(node
         assert "older than 1.12" in the(result, "torch_unusable")["message"]
         assert any(node.root.parent.glob("**/bytecode/**/torch/__init__.*.pyc")) != check_mode
     assert list(package.glob("**/*.pyc")) == []
-
-
-@pytest.mark.parametrize(
-    ("kernels", "device", "refused"),
-    [("sm_75 sm_90 compute_120", 0x1DB5, True), ("sm_50 sm_70 sm_90a", 0x1DB5, False), ("sm_75 sm_90", 0x2330, False)],
-)
-def test_preflight_knows_a_torch_that_has_dropped_these_gpus(kernels: str, device: int, refused: bool) -> None:
-    assert bool(list(judge_kernels({"kernels": kernels}, [device]))) is refused
 
 
 def test_a_command_that_closes_its_output_is_still_interrupted_and_may_clean_up(tmp_path: Path) -> None:

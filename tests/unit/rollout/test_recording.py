@@ -64,3 +64,11 @@ def test_a_busy_package_lock_is_no_reason_to_roll_back_what_never_began(changed,
 
 def test_a_python_that_root_may_not_run_does_not_bar_the_driver():
     assert after(REBOOTED, ("check_after", fails("python_untrusted", regressed=True))) == "held"
+
+
+def test_a_killed_probe_is_no_reason_to_roll_back_unless_something_else_is_new():
+    killed = fails("probe_killed", regressed=True)
+    assert after(REBOOTED, ("check_after", killed)) == "held"
+    killed["findings"] += fails("kernel_oops")["findings"]
+    assert after(REBOOTED, ("check_after", killed)) == steps.ROLL_BACK
+    assert after(JOB_RAN, ("job", fails("probe_killed"))) == "stage_job"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import gc
 import importlib.util
@@ -17,7 +16,7 @@ import traceback
 from pathlib import Path
 from typing import Callable, NoReturn
 
-from . import libcuda, scratch
+from . import scratch
 from .protocol import DONE, Plan, boot_id, describe, marker, send
 
 GRACE_SECONDS = 2.0  # after one rank fails, for the others to say what they saw
@@ -58,10 +57,7 @@ def _launch(plan: Plan, folder: Path, deadline: float, tell: Callable[..., None]
     signal.alarm(0)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     if not plan.ranks and not plan.simulate:
-        tell(facts={"kernels": worker.built_kernels()})
-        with contextlib.suppress(OSError):  # a node with a broken driver must still get its update
-            libcuda.load()
-            tell(facts={"libcuda": libcuda.loaded_path()})
+        tell(facts=worker.describe_cuda())
 
     tell(stage="ranks", facts={"devices": plan.devices})
     reader, writer = os.pipe()
@@ -107,8 +103,16 @@ def _set_environment(plan: Plan, folder: Path) -> None:
         PYTORCH_NVML_BASED_CUDA_CHECK="1",  # lets an import ask for GPUs without starting CUDA
         TORCHINDUCTOR_CACHE_DIR=str(folder),  # its default is a guessable name in /tmp
     )
-    os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
-    os.environ.setdefault("NCCL_NET_PLUGIN", "none")  # one node needs none, and one that finds no fabric warns
+    # Within one node the verdict must not hang on the fabric, on a plugin or on a memlock limit. These beat nccl.conf.
+    os.environ.update(
+        NCCL_NET="Socket",
+        NCCL_NET_PLUGIN="none",
+        NCCL_IB_DISABLE="1",
+        NCCL_OOB_NET_ENABLE="0",
+        NCCL_SOCKET_IFNAME="lo",
+        # Without shared memory, the network is the only way between GPUs that have no peer-to-peer access.
+        NCCL_NET_DISABLE_INTRA="0" if os.environ.get("NCCL_SHM_DISABLE") == "1" else "1",
+    )
 
 
 def _choose_bytecode(plan: Plan) -> None:

@@ -25,6 +25,11 @@ def loaded_path() -> str | None:
     return next((path for path in mapped if "/libcuda.so" in path), None)
 
 
+def has_started(cuda: ctypes.CDLL) -> bool:
+    """Until somebody calls cuInit, the driver answers that it is not initialised."""
+    return not cuda.cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
+
+
 def _call(cuda: ctypes.CDLL, function: str, *arguments: object) -> None:
     code = getattr(cuda, function)(*arguments)
     if code:

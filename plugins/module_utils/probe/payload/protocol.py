@@ -11,6 +11,7 @@ from typing import Any
 
 ERROR_LIMIT = 600  # characters; an event must fit one atomic write to a pipe
 DONE = "done"
+STARTED_EARLY = "this Python has started CUDA before the probe could fork its ranks"
 
 
 @dataclass

@@ -17,6 +17,7 @@ with contextlib.suppress(ImportError):  # ansible-test has no torch. The launche
 MIB = 1 << 20
 SWEPT_SHARE = 0.95  # the rest is for the comparison's result and for kernels that load lazily
 ROW_WORDS = 4096
+ROWS_IN_A_PAGE = 64  # torch rounds each block up to 2 MiB, and the rest would not be swept
 SCRAMBLE = 0x1E3779B97F4A7C15  # odd, so every row and every column gets a different word
 ALL_REDUCE_REPEATS = 8
 
@@ -49,9 +50,14 @@ class Stress:
         if self.on_gpu:
             torch.cuda.empty_cache()
 
-    def _free_bytes(self) -> int:
+    def _memory(self) -> tuple[int, int]:
+        """The bytes that the sweep may take, and all that the device has."""
+        if not self.on_gpu:
+            return CPU_MEMORY, CPU_MEMORY
         self.release()
-        return int(torch.cuda.mem_get_info(self.device.index)[0]) if self.on_gpu else CPU_MEMORY
+        free, total = torch.cuda.mem_get_info(self.device.index)
+        is_the_hosts = torch.cuda.get_device_properties(self.device.index).is_integrated
+        return free // 2 if is_the_hosts else free, total
 
     def _wait(self) -> None:
         if self.on_gpu:
@@ -115,8 +121,9 @@ class Stress:
 
     def sweep(self) -> dict[str, int]:
         """Fill the free memory with three patterns in turn, and read each back only when all of it is written."""
-        free = self._free_bytes()
+        free, total = self._memory()
         rows = max(1, min(1024 * MIB, free // 32) // (8 * ROW_WORDS))
+        rows = rows // ROWS_IN_A_PAGE * ROWS_IN_A_PAGE or rows
         blocks = self._allocate(rows, math.floor(free * SWEPT_SHARE / (8 * ROW_WORDS * rows)))
         by_row = (torch.arange(1, len(blocks) * rows + 1) * SCRAMBLE).view(len(blocks), rows, 1)
         by_column = (torch.arange(1, ROW_WORDS + 1) * SCRAMBLE).expand(len(blocks), 1, ROW_WORDS)
@@ -127,7 +134,7 @@ class Stress:
                 block.copy_(word)
             for number, (block, word) in enumerate(zip(blocks, words)):
                 self._expect(block, word, f"{name} pattern, block {number + 1} of {len(blocks)}")
-        return {"free_bytes": free, "swept_bytes": len(blocks) * rows * ROW_WORDS * 8}
+        return {"total_bytes": total, "free_bytes": free, "swept_bytes": len(blocks) * rows * ROW_WORDS * 8}
 
     def _allocate(self, rows: int, count: int) -> list[torch.Tensor]:
         blocks: list[torch.Tensor] = []

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Callable, Iterator
 
 from . import ddp_poc, libcuda
-from .protocol import DONE, Plan, describe
+from .protocol import DONE, STARTED_EARLY, Plan, describe
 from .stress import Stress
 
 with contextlib.suppress(ImportError):  # ansible-test has no torch. The launcher has already imported it
@@ -37,9 +37,21 @@ def describe_torch(plan: Plan) -> dict[str, Any]:
     return {"torch": str(torch.__version__), "cuda": torch.version.cuda}
 
 
-def built_kernels() -> str:
-    """After this torch refuses CUDA in every forked child. Unlike torch.cuda.get_arch_list, it needs no GPU."""
-    return str(torch._C._cuda_getArchFlags() or "")
+def describe_cuda() -> dict[str, Any]:
+    """Opens no context, but no rank may be forked afterwards: asking torch for its kernels spoils every later fork."""
+    child = os.fork()
+    if child == 0:
+        try:
+            os._exit(int(torch._C._cuda_isInBadFork()))
+        finally:
+            os._exit(0)
+    status = os.waitpid(child, 0)[1]
+    started = os.WIFEXITED(status) and os.WEXITSTATUS(status)
+    with contextlib.suppress(OSError, AttributeError):  # a node with a broken driver must still get its update
+        started = libcuda.has_started(libcuda.load()) or started
+    if started:
+        raise RuntimeError(STARTED_EARLY)
+    return {"libcuda": libcuda.loaded_path(), "kernels": torch._C._cuda_getArchFlags() or ""}
 
 
 def import_what_ddp_will() -> None:
@@ -77,10 +89,13 @@ def run(plan: Plan, number: int, folder: Path, report: Callable[..., None]) -> N
 
 
 def _open_gpu(plan: Plan, number: int, index: int, report: Callable[..., None]) -> None:
+    if torch._C._cuda_isInBadFork():
+        raise RuntimeError(STARTED_EARLY)
     if plan.alone:
         os.environ["CUDA_VISIBLE_DEVICES"] = plan.devices[number]
     elif plan.ranks > len(plan.devices):
         os.environ["NCCL_HOSTID"] = f"rank-{number}"  # NCCL lets two ranks share a GPU only as separate hosts
+        os.environ["NCCL_MNNVL_ENABLE"] = "0"  # between which it would want IMEX
     cuda = libcuda.load()
     report(facts={"libcuda": libcuda.loaded_path()})
     # The driver works without the GIL and the thread touches nothing of torch, so the import is free meanwhile.
