@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
+USERS_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test unit lab-test scenarios sanity lint docs lab-down lab-support \
-	bench-probe bench-rollout bench-controller bench-report test-real-driver chaos
+	bench-probe bench-rollout bench-controller bench-report test-real-driver test-gpu chaos
 
 demo: lab-support .venv/run
 	@python -m lab.demo
@@ -43,7 +44,7 @@ lab-down:
 	$(PYTHON) -m lab down --all
 
 bench-probe: .venv/test
-	python bench/probe.py
+	python -m bench.probe
 
 bench-rollout: lab-support .venv/test
 	python -m bench.rollout
@@ -57,6 +58,11 @@ bench-report: .venv/test
 
 test-real-driver: lab-support .venv/test
 	python -m pytest tests/real_driver -s
+
+# It tries the user's own Python and torch, and installs nothing.
+test-gpu: PATH := $(USERS_PATH)
+test-gpu:
+	@$(PYTHON) -m bench.gpu
 
 chaos: lab-support .venv/run
 	python -m lab.chaos $(SEEDS)

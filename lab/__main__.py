@@ -21,6 +21,7 @@ def arguments() -> argparse.Namespace:
     up.add_argument("--nodes", type=int, default=2)
     up.add_argument("--suite", default="bookworm", help="the Debian release of the nodes")
     up.add_argument("--slurm-conf", action="append", default=[], metavar="LINE", help="add a line to slurm.conf")
+    up.add_argument("--cuda", action="store_true", help="run the probe on this Python's CUDA build of torch")
     up.add_argument("--owner", type=int, default=0, metavar="PID", help="end the lab when this process ends")
     commands.add_parser("down", help="remove a lab").add_argument("--all", action="store_true")
     commands.add_parser("purge", help="remove this checkout's labs and the cached root filesystems")
@@ -42,7 +43,7 @@ def main() -> None:
     if args.command == "check":
         require_support()
     elif args.command == "up":
-        lab.up(args.nodes, args.suite, args.slurm_conf, args.owner)
+        lab.up(args.nodes, args.suite, args.slurm_conf, args.owner, args.cuda)
     elif args.command == "down":
         for each in all_labs() if args.all else [lab]:
             each.down()

@@ -3,6 +3,7 @@
 set -eu
 [ $$ = 1 ]
 name=$1 shared=$2
+shift 2
 cd "/run/lab/$name/root"
 echo "$name" >/proc/sys/kernel/hostname
 
@@ -19,6 +20,10 @@ for hidden in proc/driver sys/module sys/bus/pci/devices sys/firmware sys/class/
 done
 mount -t tmpfs -o mode=755 tmpfs run
 mount --bind "$shared" srv/lab
+for lent in "$@"; do # NAME=FOLDER
+  mkdir -p "opt/host/${lent%%=*}"
+  mount --bind -o ro "${lent#*=}" "opt/host/${lent%%=*}"
+done
 # Slurm's records are the observer's evidence, and must outlast a full disk.
 [ "$name" != ctl ] || for folder in var/log/slurm var/spool/slurmctld; do mount -t tmpfs -o mode=755 tmpfs $folder; done
 mkdir run/lab-disk

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from typing import Callable, Iterator, Sequence, TypeVar
 
-from . import rootfs
+from . import cuda, rootfs
 from .connect import ask_hub
 from .host import CHECKOUT, SOURCE, LabError, as_root, cgroup_root, require_support
 
@@ -45,7 +45,14 @@ class Lab:
         self.launcher: Sequence[str] = ()  # a command to run them under
         self._id = f"gpufleet-lab-{hashlib.sha256(bytes(self.folder)).hexdigest()[:10]}"
 
-    def up(self, nodes: int = 2, suite: str = "bookworm", slurm_conf: Sequence[str] = (), owner: int = 0) -> list[str]:
+    def up(
+        self,
+        nodes: int = 2,
+        suite: str = "bookworm",
+        slurm_conf: Sequence[str] = (),
+        owner: int = 0,
+        on_cuda: bool = False,
+    ) -> list[str]:
         """Start afresh, and return the nodes' names. The lab ends by itself when the process `owner` does."""
         if not 1 <= nodes <= MAX_NODES:
             raise LabError(f"a lab has 1 to {MAX_NODES} nodes")
@@ -55,9 +62,10 @@ class Lab:
         if not all(layer.exists() for layer in layers):
             _as_root("lab.rootfs", suite, prefix="unshare --mount --pid --fork --kill-child --mount-proc")
         names = [f"somagpu{number:03}" for number in range(95, 95 + nodes)]
-        self._write_access_files(names)
+        self._write_access_files(names, on_cuda)
         spec = {"hosts": [CONTROLLER, *names], "slurm_conf": list(slurm_conf), "owner": owner}
         spec |= {"layers": list(map(str, layers)), "cgroup": self._cgroup()}
+        spec["lent"] = cuda.lend(self.folder / "cuda") if on_cuda else []
         (self.folder / "lab.json").write_text(json.dumps(spec))
         _as_root("lab.keeper", "keep", str(self.folder))
         try:
@@ -145,7 +153,7 @@ class Lab:
     def _idle_nodes(self) -> int:
         return self.run(CONTROLLER, "timeout 1 sinfo -h -N -o %T", check=False).stdout.split().count("idle")
 
-    def _write_access_files(self, nodes: list[str]) -> None:
+    def _write_access_files(self, nodes: list[str], on_cuda: bool) -> None:
         LABS.mkdir(exist_ok=True)
         self.folder.mkdir(mode=0o700)  # whoever can enter it is root on the nodes, and so on this machine
         self.shared.mkdir()
@@ -169,9 +177,9 @@ class Lab:
             "driver_update_version": NEW_DRIVER.partition(".")[0],
             "driver_update_poll_interval": 2,
             "driver_update_report_dir": str(CHECKOUT / "gpufleet-report" / self.folder.name),
-            "gpu_check_python": "/usr/local/bin/lab-python",
+            "gpu_check_python": "/usr/local/bin/lab-cuda-python" if on_cuda else "/usr/local/bin/lab-python",
             "gpu_check_user": "probeuser",
-            "gpu_check_simulate": True,
+            "gpu_check_simulate": not on_cuda,
         }
         groups = {"slurm_controller": [CONTROLLER], "gpu_nodes": nodes}
         children = {group: {"hosts": dict.fromkeys(hosts)} for group, hosts in groups.items()}

@@ -14,9 +14,9 @@ COMMAND = ["ansible-playbook", "validate_driver_update.yml", "-l", NODE]
 _REPORT = "echo driver $(cat /sys/module/nvidia/version), CUDA_MODULE_LOADING=${CUDA_MODULE_LOADING:-unset}"
 
 
-def set_the_scene(lab: Lab) -> str:
+def set_the_scene(lab: Lab, driver: str = "570") -> str:
     """Returns the job's id. It holds a GPU until it sees that the node has been reserved."""
-    lab.set_fault(NODE, "ddp_lazy", driver="570")
+    lab.set_fault(NODE, "ddp_lazy", driver)
     work = (
         f"exec 3</dev/nvidia0; until scontrol show reservation | grep -q {NODE}; do sleep 1; done; sleep 2; {_REPORT}"
     )

@@ -35,8 +35,11 @@ def remove_cgroups(top: Path) -> None:
 
 
 class Host:
-    def __init__(self, name: str, address: str, layers: list[Path], shared: Path, cgroups: Path) -> None:
+    def __init__(
+        self, name: str, address: str, layers: list[Path], shared: Path, cgroups: Path, lent: list[str]
+    ) -> None:
         self.name, self.address, self.layers, self.shared = name, address, layers, shared
+        self.lent = lent
         self.cgroup = cgroups / name
         self.folder = RUN / name
 
@@ -68,7 +71,7 @@ class Host:
             (self.folder / "boot_id").write_text(f"{uuid.uuid4()}\n")
             enter = f'echo $$ >{self.cgroup}/cgroup.procs; exec nsenter --net=/run/netns/{self.name} "$@"'
             isolate = ["unshare", "--mount", "--uts", "--ipc", "--cgroup", "--pid", "--fork", "--kill-child"]
-            boot = ["bash", str(SOURCE / "boot.sh"), self.name, str(self.shared)]
+            boot = ["bash", str(SOURCE / "boot.sh"), self.name, str(self.shared), *self.lent]
             subprocess.run(["sh", "-ec", enter, "sh", *isolate, *boot])
             remove_cgroups(self.cgroup)
             time.sleep(_POWERED_OFF_SECONDS)
@@ -112,7 +115,7 @@ def main(folder: Path) -> None:
         rootfs.run_in(root, ["bash", "/opt/lab/lab/configure.sh", ",".join(spec["hosts"][1:]), *spec["slurm_conf"]])
     layers.insert(0, RUN / "site/upper")
     hosts = {
-        name: Host(name, address, layers, folder / "shared", Path(spec["cgroup"]))
+        name: Host(name, address, layers, folder / "shared", Path(spec["cgroup"]), spec["lent"])
         for name, address in addresses.items()
     }
     for host in hosts.values():

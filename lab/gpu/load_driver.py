@@ -36,6 +36,16 @@ def load() -> None:
             path.write_text(text + "\n")
 
 
+def plug_in() -> None:
+    """A node on which CUDA works has its GPUs on the PCI bus, where a simulation would refuse them."""
+    for bus in BUS_IDS:
+        folder = Path("/sys/bus/pci/devices", bus[4:].lower())
+        folder.mkdir()
+        for name, text in {"vendor": "0x10de", "device": "0x2330", "class": "0x030200", "local_cpus": "1"}.items():
+            (folder / name).write_text(text + "\n")
+        (folder / "driver").symlink_to("../../drivers/nvidia")
+
+
 def note_boot() -> None:
     """For the observer."""
     with Path("/srv/lab/boots").open("a") as boots:
@@ -66,4 +76,6 @@ if __name__ == "__main__":
     if not STATE.exists():  # later calls only switch faults: a module changes at a reboot
         load()
         note_boot()
+        if Path("/opt/host/cuda").exists():
+            plug_in()
     apply_faults()

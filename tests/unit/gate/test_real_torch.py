@@ -1,4 +1,4 @@
-"""The probe on the real torch. Each active check is made to fail by a fault from injected/torch_faults.py."""
+"""The simulation on the real torch. Each active check is made to fail by a fault from injected/torch_faults.py."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from ansible_collections.gpufleet.driver.plugins.module_utils.gate import job
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe import command
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.judge import judge_probe
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.layout import Group, Seat
@@ -18,7 +17,7 @@ from ansible_collections.gpufleet.driver.plugins.module_utils.probe.rates import
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.report import Report
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.session import Options, make_plan
 
-from tests.unit.gate.node import INJECTED, REPOSITORY, Node, bus, codes, mig, request, the, torch_python, uuid
+from tests.unit.gate.node import REPOSITORY, Node, codes, the, torch_python
 
 INCIDENT = "Rank 0 has 34 params, while rank 1 has inconsistent 0 params"
 
@@ -27,7 +26,7 @@ def start_once(python: str, group: Group, **changes: Any) -> tuple[Report, dict[
     plan = make_plan(Options(simulate=True), None, group, 120)
     vars(plan).update(changes)
     report = command.launch(python, None, plan)
-    return report, {"findings": [found.to_dict() for found in judge_probe(report, plan, group, False)]}
+    return report, {"findings": [found.to_dict() for found in judge_probe(report, plan, group)]}
 
 
 def processes_with(text: str) -> list[Path]:
@@ -113,65 +112,6 @@ def test_a_frozen_rank_is_reported_with_its_stage_and_leaves_nothing(node: Node,
     assert "rank 0 at stage all_reduce; rank 1 at stage all_gather" in the(result, "rank_hung")["message"]
     assert processes_with(f"frozen-{os.getpid()}") == []
     assert list(scratch.iterdir()) == []
-
-
-@pytest.fixture(scope="module")
-def libcuda(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    if not shutil.which("cc") or sys.platform != "linux":
-        pytest.skip("needs Linux and a C compiler")
-    folder = tmp_path_factory.mktemp("libcuda")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "libcuda.so.1", INJECTED / "libcuda.c"], check=True)
-    return folder
-
-
-def pretend_cuda(libcuda: Path, **environment: str) -> str:
-    return torch_python("pretend_cuda", LD_LIBRARY_PATH=str(libcuda), **environment)
-
-
-def test_the_cuda_branch_runs_on_whole_gpus_and_on_slices(node: Node, libcuda: Path) -> None:
-    node.set_gpus({}, {}, mig(2))
-    result = node.check(python=pretend_cuda(libcuda, CUDA_VISIBLE_DEVICES=""), expected_gpus=4)
-    assert (codes(result), result["loading_mode"]) == (set(), "LAZY"), result["log"]
-    assert set(result["evidence"]["rates"]) == {"node", uuid(0), uuid(1), "MIG-2-0", "MIG-2-1"}
-    assert "[rank 1/2]" in result["log"]
-    assert "device=cuda:1" in result["log"]
-    assert result["log"].count("[rank 0/1]") == 2
-
-
-def test_a_gpu_at_half_speed_fails_on_the_cuda_branch(node: Node, libcuda: Path) -> None:
-    group = Group([Seat(uuid(index), bus(index)) for index in range(2)])
-    report, result = start_once(pretend_cuda(libcuda, SLOW_DEVICE=uuid(1), FORCE_EAGER="1"), group, simulate=False)
-    assert codes(result) == {"loading_mode_wrong"}
-    rates = Rates()
-    rates.add(report, group)
-    slow = list(rates.judge({uuid(1): rates.table[uuid(0)]}, simulate=False))
-    assert {found.gpu for found in slow} == {bus(1)}
-    dropped = {found.subject for found in slow if found.code == "rate_dropped"}
-    assert dropped == {"matmul_tflop_s", "memory_gb_s", "host_to_device_gb_s"}
-
-
-def test_a_wrong_libcuda_is_named(node: Node, libcuda: Path) -> None:
-    node.set_gpus({})
-    result = node.check(python=pretend_cuda(libcuda, INIT_ERROR="803"))
-    assert (codes(result), result["could_not_run"]) == ({"wrong_libcuda"}, True)
-    assert f"{libcuda}/libcuda.so.1" in the(result, "wrong_libcuda")["message"]
-
-
-def run_job(python: str, visible: str) -> dict[str, Any]:
-    staged = job.stage(request(python=python, expected_gpus=2))
-    environment = {"CUDA_VISIBLE_DEVICES": visible, "CUDA_MODULE_LOADING": "EAGER"}
-    subprocess.run(["/bin/sh", "-c", staged["script"]], env=environment, cwd="/", check=False)
-    return job.collect(staged["token"])
-
-
-def test_the_job_uses_the_gpus_that_slurm_gave_it(node: Node, libcuda: Path) -> None:
-    result = run_job(pretend_cuda(libcuda), "1,0")
-    assert result["passed"], result
-    assert result["log"].count("CUDA_MODULE_LOADING=LAZY") == 2
-
-
-def test_a_job_with_too_few_gpus_fails(node: Node) -> None:
-    assert "was given 1 of 2 GPUs" in the(run_job(sys.executable, "0"), "gpus_hidden")["message"]
 
 
 @pytest.mark.parametrize(

@@ -87,10 +87,5 @@ FAULTS = {
 def install(names):
     os.register_at_fork(after_in_parent=lambda: forks.append(None))
     for name, _at, number in (name.partition("@") for name in names):
-        if name == "pretend_cuda":
-            import pretend_cuda
-
-            pretend_cuda.install()
-        else:
-            owner, function, spoil = FAULTS[name]
-            after(owner, function, int(number) if number else None, spoil)
+        owner, function, spoil = FAULTS[name]
+        after(owner, function, int(number) if number else None, spoil)
