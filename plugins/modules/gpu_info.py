@@ -58,6 +58,14 @@ host:
   description: The versions of the loaded module, the module on disk and the libraries; PCI devices, ports and mounts.
   returned: always
   type: dict
+setup:
+  description: The modules that use the driver and their parameters, NVIDIA's daemons that run, and the IMEX channels.
+  returned: always
+  type: dict
+cdi:
+  description: NVIDIA's CDI files by path. Each has a C(fault), which is empty if all that the file names is there.
+  returned: always
+  type: dict
 findings:
   description: What was seen, worst first, each with C(code), C(severity), C(gpu), C(message) and C(action).
   returned: always
@@ -93,6 +101,8 @@ def main() -> None:
         driver_version=reading.capture.driver_version if reading.capture else reading.host.loaded,
         gpus=[asdict(gpu) for gpu in reading.gpus],
         host=asdict(reading.host),
+        setup=asdict(reading.setup),
+        cdi={path: asdict(file) for path, file in reading.cdi_files.items()},
         findings=[found.to_dict() for found in findings],
     )
 

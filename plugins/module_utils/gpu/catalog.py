@@ -15,6 +15,7 @@ CATALOG: dict[str, tuple[Severity, str]] = {
     "nvidia_smi_hung": ("fail", "Reboot the node; it may need a power cycle."),
     "nvidia_smi_unreadable": ("fail", "Run nvidia-smi -q -x by hand. If its output is damaged, reinstall the driver."),
     "nvidia_smi_failed": ("fail", "Read the kernel log, then reboot the node."),
+    "nvidia_smi_warning": ("warn", "Run nvidia-smi by hand, and read its warning."),
     "driver_mismatch": (
         "fail",
         "Reboot the node; never force the module out. Keep unattended upgrades off the driver.",
@@ -36,6 +37,8 @@ CATALOG: dict[str, tuple[Severity, str]] = {
     # The GPUs
     "gpu_lost": ("fail", "Reboot once. If it recurs or the GPU stays away, call hardware service."),
     "gpu_missing": ("fail", "Read the kernel log and reboot. If it stays away, call hardware service."),
+    "gpu_unbound": ("fail", "Read the kernel log, then power-cycle the node. If it stays, call hardware service."),
+    "display_adapter_unused": ("info", "Nothing, unless jobs are meant to use it."),
     "gpu_count_low": ("fail", "Bring the GPUs or MIG slices back, then restart slurmd."),
     "gpu_count_high": ("warn", "Compare the node with its Gres in slurm.conf."),
     "gpu_init_failed": ("fail", "Power-cycle the node. If it is new since the update, suspect the driver."),
@@ -45,6 +48,7 @@ CATALOG: dict[str, tuple[Severity, str]] = {
     "inforom_corrupt": ("fail", "Call hardware service: the GPU's error records cannot be trusted."),
     "hardware_slowdown": ("fail", "Have the cooling and the power supplies checked."),
     "compute_prohibited": ("fail", "Run nvidia-smi -c DEFAULT."),
+    "vgpu_unlicensed": ("fail", "Read nvidia-gridd's log, and check its token and the licence server."),
     "mig_empty": ("fail", "Create the slices, and have a service do so at boot."),
     "mode_change_pending": ("warn", "Undo it with nvidia-smi, unless it is intended."),
     # Memory
@@ -66,6 +70,8 @@ CATALOG: dict[str, tuple[Severity, str]] = {
         "Install Fabric Manager at the driver's exact version. A reboot will not help.",
     ),
     "nvlink_down": ("fail", "Reboot. If the link stays down, call hardware service."),
+    "nvlink_slow": ("fail", "Reboot. If the link stays slow, call hardware service."),
+    "imex_mismatch": ("fail", "Install nvidia-imex at the driver's exact version."),
     "links_uneven": ("warn", "Unless the node is built that way, have the GPU reseated."),
     "pcie_error": ("fail", "Power-cycle the node. If it recurs, have the GPU and its riser reseated."),
     "pcie_narrowed": ("fail", "Power-cycle the node. If it stays narrow, have the GPU reseated."),
@@ -132,10 +138,22 @@ CATALOG: dict[str, tuple[Severity, str]] = {
     "ecc_mode_changed": ("fail", "Set it back with nvidia-smi -e, and reboot."),
     "mig_changed": ("fail", "Restore the MIG layout, then restart slurmd."),
     "mode_changed": ("warn", "Unless it is intended, have a service set the mode at boot."),
+    "setting_changed": ("warn", "Unless it is intended, have a service set it at boot."),
+    "parameter_changed": ("warn", "Unless it is intended, set it in /etc/modprobe.d and rebuild the initramfs."),
+    "module_lost": ("fail", "Rebuild the module against this driver, and see that it is loaded at boot."),
+    "service_lost": ("fail", "Read its journal, and see that it is enabled and of the driver's version."),
+    "service_stopped": ("warn", "Read its journal, and see that it is enabled."),
+    "not_started_at_boot": ("warn", "Nothing, if each job starts it. Otherwise have a service do so at boot."),
+    "imex_lost": ("fail", "Read nvidia-imex's log, and see that the daemon and its channels come up at boot."),
+    "nvlink_domain_changed": ("fail", "Compare with the rack's other nodes, and have the NVLink partition restored."),
     "peermem_lost": ("fail", "Run modprobe nvidia_peermem. If that fails, rebuild the driver against OFED."),
     "infiniband_lost": ("fail", "Check the port with ibstat, and that OFED's modules loaded."),
     "mount_lost": ("fail", "Mount it, and see that it is mounted at boot."),
     "library_lost": ("warn", "Install the package that has it, then restart slurmd."),
+    "cdi_broken": ("fail", "Correct the file, or make it anew with nvidia-ctk cdi generate."),
+    "cdi_stale": ("warn", "Correct or remove the file: containers that use it do not start."),
+    "cdi_refreshed": ("info", "Nothing."),
+    "cdi_not_refreshed": ("warn", "Correct the file by hand, or mend what keeps nvidia-ctk from making it."),
     # The site's checks
     "health_check_failed": ("fail", "Mend what it reports."),
     "site_command_failed": ("fail", "Mend what it reports."),
@@ -158,12 +176,13 @@ ENVIRONMENT_FAULTS = {
 MAY_SETTLE = {
     *("module_not_loaded", "nvidia_smi_failed", "fabric_not_ready", "fabric_manager_down", "peermem_lost"),
     *("infiniband_lost", "mount_lost", "mig_empty", "mig_changed", "user_unusable"),
+    *("vgpu_unlicensed", "module_lost", "service_lost", "service_stopped", "imex_lost", "cdi_broken"),
 }
 # With one of these, waiting is pointless.
 WILL_NOT_SETTLE = {
     *("driver_mismatch", "driver_install_broken", "version_wrong", "module_not_built", "module_signature_rejected"),
     *("other_driver_bound", "gpu_unsupported", "nvidia_smi_missing", "nvidia_smi_hung", "gpu_lost", "gpu_init_failed"),
-    "fabric_manager_mismatch",
+    *("fabric_manager_mismatch", "imex_mismatch", "gpu_unbound"),
 }
 
 

@@ -35,11 +35,14 @@ class PciDevice:
     answers: bool
     device_id: int
     bridges: tuple[str, ...] = ()  # the bus ids of the ports between it and the CPU
+    vga: bool = False  # it can drive a display, which the data-centre GPUs cannot
+    kept_for: str = ""  # the only driver that may bind it, if somebody has named one
 
 
 @dataclass
 class Host:
     loaded: str | None = None
+    open_module: bool = False
     on_disk: list[str] = field(default_factory=list)
     libraries: dict[str, str] = field(default_factory=dict)
     pci: list[PciDevice] = field(default_factory=list)
@@ -55,7 +58,7 @@ class Host:
         return any(device.driver == "nvidia-nvswitch" for device in self.pci)
 
 
-def _text(path: Path | str) -> str:
+def read_text(path: Path | str) -> str:
     try:
         return (ROOT / path).read_text(errors="replace").strip()
     except OSError:
@@ -67,7 +70,7 @@ def _version_in(text: str) -> str | None:
     return match[0] if match else None
 
 
-def _tool_version(*argv: str) -> str | None:
+def tool_version(*argv: str) -> str | None:
     result = process.run(argv, TOOL_SECONDS, env=tool_environment())
     return _version_in(result.stdout) if result.ok else None
 
@@ -78,33 +81,34 @@ def tool_environment() -> dict[str, str]:
 
 
 def loaded_version() -> str | None:
-    return _version_in(_text("sys/module/nvidia/version") or _text("proc/driver/nvidia/version"))
+    return _version_in(read_text("sys/module/nvidia/version") or read_text("proc/driver/nvidia/version"))
 
 
 def read_host() -> Host:
     host = Host(
         loaded=loaded_version(),
+        open_module="Open Kernel Module" in read_text("proc/driver/nvidia/version"),
         on_disk=_modules_on_disk(),
         libraries=_libraries(),
         pci=nvidia_pci_devices(),
         devices_denied=any(not os.access(node, os.R_OK | os.W_OK) for node in ROOT.glob("dev/nvidia[0-9]*")),
-        fabric_manager=_tool_version("nv-fabricmanager", "--version"),
+        fabric_manager=tool_version("nv-fabricmanager", "--version"),
         peermem=any((ROOT / "sys/module" / name).exists() for name in ("nvidia_peermem", "nv_peer_mem")),
         infiniband=sorted(
             f"{port.parts[-3]}/{port.name}"
             for port in ROOT.glob("sys/class/infiniband/*/ports/*")
-            if _text(port / "state").endswith(" ACTIVE")
+            if read_text(port / "state").endswith(" ACTIVE")
         ),
-        mounts=network_mounts(_text("proc/mounts")),
+        mounts=network_mounts(read_text("proc/mounts")),
     )
-    host.fabric_manager_running = host.has_switches and any(_processes_named("nv-fabricmanager"))
+    host.fabric_manager_running = host.has_switches and any(processes_named("nv-fabricmanager"))
     return host
 
 
 def _modules_on_disk() -> list[str]:
-    names = {"nvidia", *_MODULE.findall(_text(f"lib/modules/{os.uname().release}/modules.dep"))}
+    names = {"nvidia", *_MODULE.findall(read_text(f"lib/modules/{os.uname().release}/modules.dep"))}
     return sorted(
-        {version for version in (_tool_version("modinfo", "-F", "version", name) for name in names) if version}
+        {version for version in (tool_version("modinfo", "-F", "version", name) for name in names) if version}
     )
 
 
@@ -117,9 +121,9 @@ def _libraries() -> dict[str, str]:
 def nvidia_pci_devices() -> list[PciDevice]:
     devices = []
     for folder in sorted(ROOT.glob("sys/bus/pci/devices/*")):
-        if _text(folder / "vendor") != "0x10de":
+        if read_text(folder / "vendor") != "0x10de":
             continue
-        pci_class = _text(folder / "class")
+        pci_class = read_text(folder / "class")
         kind = "gpu" if pci_class.startswith("0x03") else "switch" if pci_class.startswith("0x0680") else "other"
         if (folder / "physfn").exists():
             kind = "other"  # a virtual function, which nvidia-smi does not list
@@ -127,10 +131,11 @@ def nvidia_pci_devices() -> list[PciDevice]:
         with contextlib.suppress(OSError), (folder / "config").open("rb", buffering=0) as config:
             revision = config.read(9)[8:]
         driver = (folder / "driver").resolve().name if (folder / "driver").is_symlink() else None
-        device_id = int(_text(folder / "device") or "0", 16)
+        device_id = int(read_text(folder / "device") or "0", 16)
         bridges = tuple(filter(None, map(bus_id, folder.resolve().parent.parts)))
         address = bus_id(folder.name) or folder.name
-        devices.append(PciDevice(address, kind, driver, revision != b"\xff", device_id, bridges))
+        vga, kept_for = pci_class.startswith("0x0300"), read_text(folder / "driver_override").replace("(null)", "")
+        devices.append(PciDevice(address, kind, driver, revision != b"\xff", device_id, bridges, vga, kept_for))
     return devices
 
 
@@ -143,22 +148,22 @@ def network_mounts(table: str) -> list[str]:
     return sorted(path for path in network - automatic if not path.startswith(parents))
 
 
-def _processes_named(name: str) -> Iterator[Path]:
-    # The kernel keeps 15 characters of a name.
-    return (folder for folder in ROOT.glob("proc/[0-9]*") if _text(folder / "comm") == name[:15])
+def processes_named(*names: str) -> Iterator[Path]:
+    short = {name[:15] for name in names}  # the kernel keeps 15 characters of a name
+    return (folder for folder in ROOT.glob("proc/[0-9]*") if read_text(folder / "comm") in short)
 
 
 def _namespace_depth(folder: Path | str) -> int:
-    pids = re.search(r"^NSpid:(.*)", _text(Path(folder, "status")), re.MULTILINE)
+    pids = re.search(r"^NSpid:(.*)", read_text(Path(folder, "status")), re.MULTILINE)
     return len(pids[1].split()) if pids else 1
 
 
 def job_steps() -> list[str]:
     """The titles of Slurm's step daemons. Those in a nested PID namespace belong to another cluster."""
     ours = (
-        folder for folder in _processes_named("slurmstepd") if _namespace_depth(folder) == _namespace_depth("proc/self")
+        folder for folder in processes_named("slurmstepd") if _namespace_depth(folder) == _namespace_depth("proc/self")
     )
-    titles = (_text(folder / "cmdline").replace("\0", " ").strip() for folder in ours)
+    titles = (read_text(folder / "cmdline").replace("\0", " ").strip() for folder in ours)
     # With cgroup v2, `slurmstepd infinity` always runs, only to keep its scope alive. A zombie has no title.
     return [title for title in titles if title and "infinity" not in title.split()]
 

@@ -6,6 +6,7 @@ from typing import Iterator
 
 from ..findings import Finding
 from .catalog import finding
+from .judge_links import judge_links
 from .smi import Gpu
 
 _HEALTHY_FABRIC = ("Healthy", "Full", "False", "None")
@@ -15,13 +16,13 @@ def is_lost(gpu: Gpu) -> bool:
     return any("lost" in value.lower() for value in gpu.unreadable.values())
 
 
-def judge_gpus(gpus: list[Gpu], has_switches: bool) -> Iterator[Finding]:
+def judge_gpus(gpus: list[Gpu], has_switches: bool, nvlink_on: bool = True) -> Iterator[Finding]:
     for gpu in gpus:
         if is_lost(gpu):
             yield finding("gpu_lost", "nvidia-smi says that the GPU is lost.", gpu.bus_id)
             continue
-        peers = [peer for peer in gpus if peer.name == gpu.name and peer.mig == gpu.mig]
-        for code, message in (*_memory(gpu), *_state(gpu), *_fabric(gpu), *_links(gpu, peers, has_switches)):
+        links = judge_links(gpu, gpus, has_switches, nvlink_on)
+        for code, message in (*_memory(gpu), *_state(gpu), *_fabric(gpu), *links):
             yield finding(code, message, gpu.bus_id)
     unmeasured = [gpu.bus_id for gpu in gpus if gpu.ecc_uncorrected_volatile is None and not gpu.ecc]
     if unmeasured:
@@ -61,6 +62,11 @@ def _state(gpu: Gpu) -> Iterator[tuple[str, str]]:
         yield "hardware_slowdown", f"The hardware is holding the clocks down: {', '.join(gpu.slowdowns)}."
     if gpu.compute_mode == "Prohibited":
         yield "compute_prohibited", "The compute mode is Prohibited, so no job can use the GPU."
+    if gpu.is_vgpu and gpu.licence not in (None, "Licensed"):
+        yield (
+            "vgpu_unlicensed",
+            f"The licence's status is {gpu.licence!r}, so the vGPU is slowed down, or soon will be.",
+        )
     if gpu.mig and not gpu.mig_layout:
         yield "mig_empty", "MIG is on and the GPU has no slices, so no job can use it."
     for name, now, pending in (("ECC", gpu.ecc, gpu.ecc_pending), ("MIG", gpu.mig, gpu.mig_pending)):
@@ -77,16 +83,3 @@ def _fabric(gpu: Gpu) -> Iterator[tuple[str, str]]:
         ills.insert(0, f"status is {gpu.fabric_status!r}")
     if ills:
         yield "fabric_unhealthy", f"The NVLink fabric's {', '.join(ills)}."
-
-
-def _links(gpu: Gpu, peers: list[Gpu], has_switches: bool) -> Iterator[tuple[str, str]]:
-    most = max(peer.nvlinks_active or 0 for peer in peers)
-    if gpu.nvlinks_active is not None and gpu.nvlinks_active < most and not gpu.mig:
-        # Some PCIe cards have no bridge, and half of a V100 mesh is wired unevenly. There, the baseline tells.
-        name = gpu.name or ""
-        uneven_wiring = "V100" in name or "P100" in name if gpu.nvlinks_active else "SXM" not in name
-        code = "links_uneven" if uneven_wiring and not (has_switches or gpu.fabric_state) else "nvlink_down"
-        yield code, f"{gpu.nvlinks_active} NVLinks are up, where a GPU of the same model has {most}."
-    widest = max(peer.pcie_width_current or 0 for peer in peers)
-    if gpu.pcie_width_current is not None and gpu.pcie_width_current < widest:
-        yield "links_uneven", f"PCIe runs at x{gpu.pcie_width_current}, where a GPU of the same model has x{widest}."

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Callable
 
 from .. import process
-from . import kernel_log, smi
+from . import cdi, kernel_log, smi
 from .host import Host, read_host, tool_environment
+from .setup import Setup, read_setup
 
 SMI = "nvidia-smi"
+PLAIN, NVLINK, LISTING = "without options", "nvlink --status", "-L"
+_SIDE_QUERIES = {PLAIN: (), NVLINK: ("nvlink", "--status"), LISTING: ("-L",)}
 LAST_CHANCE_SECONDS = 2.0  # for the log, which may explain why nvidia-smi used all the time
 SLOWDOWN_SECONDS = 0.5
 
@@ -28,10 +32,16 @@ class Reading:
     log: kernel_log.KernelLog | None = None
     log_error: str | None = None
     log_required: bool = False
+    offered: list[int] = field(default_factory=list)  # the minor numbers of the GPUs that Slurm offers, if asked
+    setup: Setup = field(default_factory=Setup)
+    cdi_files: dict[str, cdi.CdiFile] = field(default_factory=dict)
+    # A capture after which nvidia-smi hung. It is judged, but is no ground for a probe or a second reading.
+    before_hang: smi.Capture | None = None
 
     @property
     def gpus(self) -> list[smi.Gpu]:
-        return self.capture.gpus if self.capture else []
+        capture = self.capture or self.before_hang
+        return capture.gpus if capture else []
 
     @property
     def driver_version(self) -> str | None:
@@ -50,6 +60,7 @@ def take_reading(timeout: float, nvidia_smi: str = SMI, log_file: str | None = N
     if found:
         _ask_smi(reading, lambda *arguments: run(nvidia_smi, *arguments))
     reading.host = read_host()  # after nvidia-smi, which loads the module if nothing else has
+    reading.setup, reading.cdi_files = read_setup(), cdi.read_files(reading.host.loaded)
     reading.log_required = bool(log_file or reading.host.loaded)
     _read_log(reading, run, log_file)
     return reading
@@ -74,15 +85,20 @@ def _ask_smi(reading: Reading, ask: Callable[..., process.Result]) -> None:
             gpu.slowdowns = gpu.slowdowns if gpu.bus_id in slowed else []
     if not reading.gpus:
         return
-    status = reading.side_queries["nvlink --status"] = ask("nvlink", "--status")
-    links = smi.parse_nvlinks(status.stdout)
-    slices = {}
-    if any(gpu.mig for gpu in reading.gpus):
-        listing = reading.side_queries["-L"] = ask("-L")
-        slices = smi.parse_slices(listing.stdout)
+    # Only plain nvidia-smi checks the infoROM. Side by side, these cost one call's time, even if all of them hang.
+    names = [name for name in _SIDE_QUERIES if name != LISTING or any(gpu.mig for gpu in reading.gpus)]
+    with ThreadPoolExecutor(len(names)) as pool:
+        answers = reading.side_queries = dict(zip(names, pool.map(lambda name: ask(*_SIDE_QUERIES[name]), names)))
+    all_links = smi.parse_nvlinks(answers[NVLINK].stdout)
+    slices = smi.parse_slices(answers[LISTING].stdout) if LISTING in answers else {}
     for gpu in reading.gpus:
-        gpu.nvlinks_active = links.get(gpu.uuid or "")
         gpu.mig_uuids = slices.get(gpu.uuid or "", [])
+        links = all_links.get(gpu.uuid or "")
+        if links:
+            gpu.nvlinks_active, gpu.nvlinks_listed = links.up, links.listed
+            gpu.nvlink_slowest, gpu.nvlink_fastest = min(links.speeds, default=None), max(links.speeds, default=None)
+    if any(answer.timed_out for answer in answers.values()):
+        reading.before_hang, reading.capture = reading.capture, None
 
 
 def _read_log(reading: Reading, run: Callable[..., process.Result], log_file: str | None) -> None:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Iterable
 from xml.etree import ElementTree
 
+from .smi_settings import parse_licence, parse_settings
+
 _ABSENT = re.compile(r"\[?(N/A|Not Supported|Requested functionality has been deprecated|Deprecated)\]?", re.IGNORECASE)
 _NUMBER = re.compile(r"([0-9]{1,20})(x| MiB)?")
 _BUS_ID = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}):([0-9a-f]{2})(?:\.([0-7]))?", re.IGNORECASE)
@@ -67,6 +69,25 @@ class Gpu:
     unreadable: dict[str, str]  # fields that the verdict needs, and what stood there instead of a value
     mig_uuids: list[str] = field(default_factory=list)
     nvlinks_active: int | None = None
+    nvlinks_listed: int = 0
+    nvlink_slowest: float | None = None  # in GB/s, of the links that show a speed
+    nvlink_fastest: float | None = None
+    peer_type: str | None = None
+    cluster_uuid: str | None = None  # of an NVLink domain that spans nodes
+    clique: int | None = None  # its partition of that domain
+    licence: str | None = None
+    settings: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_vgpu(self) -> bool:
+        return self.settings.get("virtualization mode", "").upper() == "VGPU"
+
+
+@dataclass
+class Links:
+    listed: int
+    up: int
+    speeds: list[float]
 
 
 @dataclass
@@ -173,6 +194,8 @@ def _parse_gpu(element: ElementTree.Element) -> Gpu:
     uuid = read.text("uuid")
     if uuid is None:
         read.unreadable.setdefault("uuid", "")
+    cluster = _Fields(element).text("fabric/clusterUuid")
+    cluster = cluster if cluster and cluster.strip("0-") else None  # all zeros within one node
     return Gpu(
         bus_id=address,
         uuid=uuid,
@@ -205,6 +228,11 @@ def _parse_gpu(element: ElementTree.Element) -> Gpu:
         mig_ecc_uncorrected=_total(part.number("ecc_error_count/volatile_count/sram_uncorrectable") for part in slices),
         processes=[_parse_process(_Fields(part)) for part in element.findall("processes/process_info")],
         unreadable=read.unreadable,
+        peer_type=_Fields(element).text("platformInfo/peer_type"),
+        cluster_uuid=cluster,
+        clique=read.number("fabric/cliqueId") if cluster else None,
+        licence=parse_licence(element),
+        settings=parse_settings(element),
     )
 
 
@@ -223,7 +251,24 @@ def parse_slices(text: str) -> dict[str, list[str]]:
     return {gpu: re.findall(r"\(UUID: (MIG-[\w/-]{1,80})\)", lines) for gpu, lines in _by_gpu(text).items()}
 
 
-def parse_nvlinks(text: str) -> dict[str, int]:
-    """How many links are up on each GPU in `nvidia-smi nvlink --status`. A link that is up shows its speed."""
-    speed = r"Link \d+: ([0-9]{1,6}(?:\.[0-9]+)?) GB/s"
-    return {gpu: sum(float(found) > 0 for found in re.findall(speed, lines)) for gpu, lines in _by_gpu(text).items()}
+def parse_nvlinks(text: str) -> dict[str, Links]:
+    """Each GPU's links in `nvidia-smi nvlink --status`. A link that is up shows its speed, unless it sleeps."""
+    found = {}
+    for gpu, lines in _by_gpu(text).items():
+        states = re.findall(r"Link \d+: *(.*)", lines)
+        shown = [re.match(r"([0-9]{1,6}(?:\.[0-9]{1,9})?) GB/s", state) for state in states]
+        speeds = [float(match[1]) if match else 0 for match in shown]
+        up = sum(speed > 0 or "sleep" in state.lower() for speed, state in zip(speeds, states))
+        found[gpu] = Links(len(states), up, [speed for speed in speeds if speed])
+    return found
+
+
+def parse_remarks(text: str) -> list[str]:
+    """The lines around nvidia-smi's table or document. Inside them are names that users chose."""
+    before, _, rest = text.partition("<nvidia_smi_log")
+    _, closed, after = rest.rpartition("</nvidia_smi_log>")
+    lines = [line.strip() for line in before.splitlines() + (after.splitlines() if closed else [])]
+    table = [number for number, line in enumerate(lines) if line.startswith(("+-", "|"))]
+    if table:
+        del lines[table[0] : table[-1] + 1]
+    return [line[:300] for line in lines if line and not line.startswith("<")]

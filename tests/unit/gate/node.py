@@ -113,6 +113,7 @@ class Node:
         self.bin.mkdir(parents=True)
         self.tool("journalctl", "exit 1")
         self.tool("nv-fabricmanager", "exit 127")
+        self.tool("nvidia-imex", "exit 127")
         self.install(VERSION, VERSION, VERSION)
         self.set_gpus({}, {})
         self.set_log(LOADED)
@@ -154,10 +155,13 @@ class Node:
         self.write("log", text)
         self.tool("dmesg", "cat log")
 
-    def add_pci(self, index: int, driver: str | None, kind: str = "0x030200", revision: int = 0xA1) -> None:
+    def add_pci(
+        self, index: int, driver: str | None, kind: str = "0x030200", revision: int = 0xA1, device: int = 0x2330
+    ) -> None:
         folder = f"sys/bus/pci/devices/{bus(index)[4:].lower()}"
         self.write(f"{folder}/vendor", "0x10de\n")
         self.write(f"{folder}/class", kind)
+        self.write(f"{folder}/device", f"{device:#06x}\n")
         self.write(f"{folder}/config", bytes(8) + bytes([revision]))
         if driver:
             (self.root / folder / "driver").symlink_to(f"../../drivers/{driver}")

@@ -53,8 +53,10 @@ def test_a_gpu_is_compared_with_itself(
 
 
 def test_a_link_that_every_gpu_lost_is_seen(node: Node) -> None:
+    mesh = [{"fabric": "N/A"}] * 2
+    node.set_gpus(*mesh)
     baseline = node.read()
-    node.set_gpus({}, {}, links=(16, 16))
+    node.set_gpus(*mesh, links=(16, 16))
     assert (codes(node.read()), codes(node.read(baseline=baseline))) == (set(), {"nvlink_down"})
 
 
@@ -117,11 +119,12 @@ def test_a_noisy_cpu_is_no_alarm(node: Node) -> None:
 
 def test_an_old_fault_is_no_regression_even_under_another_code(node: Node) -> None:
     node.set_gpus({}, {"remapped_rows/remapped_row_pending": "Yes"})
-    baseline = node.check({"ranks": {"all": {"stage": "ddp_init", "error": "RuntimeError"}}})
+    ddp_fails = {"ranks": {"all": {"stage": "ddp_init", "error": "RuntimeError"}}}
+    baseline = node.check(ddp_fails)
     assert all("preexisting" not in found for found in baseline["findings"])
     node.set_gpus({}, {"ecc_errors/volatile/dram_uncorrectable": "1"})
-    result = node.check({"ranks": {"all": {"stage": "all_gather"}}}, baseline=baseline)
-    assert (codes(result), result["regressed"]) == ({"ecc_uncorrected", "rank_hung"}, False)
+    result = node.check(ddp_fails, baseline=baseline)
+    assert (codes(result), result["regressed"]) == ({"ecc_uncorrected", "ddp_failed"}, False)
     assert all(found["preexisting"] for found in result["findings"])
 
 

@@ -22,6 +22,7 @@ from tests.unit.gate.node import LOADED, capture
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 SICK = capture({}, {"ecc_errors/volatile/dram_uncorrectable": "7"})
+LINK_STATES = ["25 GB/s", "26.562 GB/s", "<inactive>", "0 GB/s", "Sleep"]
 PLAN = Plan("t", 1, 9, 9, {"CUDA_MODULE_LOADING": "LAZY"}, stress=False, simulate=True)
 GOOD_RUN = "".join(
     f"{marker('t')}{json.dumps(event)}\n"
@@ -40,7 +41,7 @@ VALUES = st.recursive(
 
 
 def probe_passes(output: str) -> bool:
-    return passed(judge_probe(parse_report(output, "t", 1), PLAN, Group([Seat()]), has_infiniband=False))
+    return passed(judge_probe(parse_report(output, "t", 1), PLAN, Group([Seat()])))
 
 
 @seeded
@@ -75,13 +76,22 @@ def test_entities_are_never_expanded() -> None:
 
 
 @seeded
-@given(st.lists(st.lists(st.sampled_from(["25 GB/s", "26.562 GB/s", "<inactive>", "0 GB/s"]), max_size=4), max_size=3))
+@given(st.lists(st.lists(st.sampled_from(LINK_STATES), max_size=4), max_size=3))
 def test_links_are_counted_for_their_own_gpu(gpus: list[list[str]]) -> None:
     text = "".join(
         f"GPU {n}: A (UUID: GPU-{n})\n" + "".join(f"\t Link {m}: {state}\n" for m, state in enumerate(links))
         for n, links in enumerate(gpus)
     )
-    assert smi.parse_nvlinks(text) == {f"GPU-{n}": sum(s[0] == "2" for s in links) for n, links in enumerate(gpus)}
+    found = {gpu: (links.listed, links.up) for gpu, links in smi.parse_nvlinks(text).items()}
+    assert found == {f"GPU-{n}": (len(links), sum(s[0] in "2S" for s in links)) for n, links in enumerate(gpus)}
+
+
+@seeded
+@given(st.text(max_size=40), st.integers(0, len(SICK)))
+def test_only_what_stands_outside_the_document_is_a_remark(name: str, length: int) -> None:
+    document = capture({"product_name": f"\n{name}\n"})
+    assert smi.parse_remarks(f"WARNING: a\n{document}WARNING: b\n") == ["WARNING: a", "WARNING: b"]
+    assert smi.parse_remarks(SICK[:length]) == []
 
 
 @seeded

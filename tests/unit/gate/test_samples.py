@@ -28,6 +28,15 @@ def test_a_capture_gives_its_values_and_verdict(bare_node: Node, name: str) -> N
         assert [gpu.unreadable for gpu in reading.gpus if gpu.unreadable] == []
 
 
+@pytest.mark.parametrize("name", sorted(path.name for path in SAMPLES.glob("nvidia-smi/r*.xml")))
+def test_a_capture_has_not_changed_since_itself(node: Node, name: str) -> None:
+    node.write("capture", (SAMPLES / "nvidia-smi" / name).read_bytes())
+    baseline = node.read()
+    result = node.read(baseline=baseline)
+    assert [found["message"] for found in result["findings"]] == [found["message"] for found in baseline["findings"]]
+    assert not result["regressed"]
+
+
 @pytest.mark.parametrize(
     ("name", "failures"), [("dmesg-healthy-h100.log", set()), ("dmesg-xid-119.log", {"xid_firmware", "reset_required"})]
 )
