@@ -72,6 +72,15 @@ def run_check(task: Task, state: State) -> Result:
     return task.run("gpu_check", **_probe_options(state), **given)
 
 
+def _check_after(task: Task, state: State) -> Result:
+    """CDI files name the driver's libraries, so they are made anew first. The check judges what came of it."""
+    if not (state["baseline"] or {}).get("evidence", {}).get("cdi"):
+        return run_check(task, state)
+    refreshed = task.run("cdi_refresh", **_pick(state, "baseline", "settle_timeout"))
+    result = run_check(task, {**state, "settle_timeout": max(state["settle_timeout"] - refreshed.get("seconds", 0), 0)})
+    return {**result, "findings": [*result.get("findings", ()), *refreshed.get("findings", ())]}
+
+
 def prepare_packages(task: Task, state: State) -> Result:
     return task.run(
         "driver_packages",
@@ -99,7 +108,7 @@ _STEPS: dict[str, Callable[[Task, State], Result]] = {
     "install": _install,
     "reboot": booting.reboot,
     "reconnect": booting.reconnect,
-    "check_after": run_check,
+    "check_after": _check_after,
     "stage_job": lambda task, state: task.run("ddp_probe_job", state="staged", **_probe_options(state)),
     "restart_slurmd": _restart_slurmd,
     "job": lambda task, state: task.run("ddp_probe_job", state="collected", token=state["token"]),
