@@ -26,6 +26,7 @@ options:
     type: list
     elements: str
     default: []
+    version_added: 0.3.0
   simulate:
     description:
       - Run the probe on the CPU, over gloo. An C(nvidia-smi) on the C(PATH) is still read and judged.

@@ -7,7 +7,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: cdi_refresh
 short_description: Make nvidia-ctk's CDI files anew after a change of driver
-version_added: 0.2.0
+version_added: 0.3.0
 description:
   - Runs C(nvidia-ctk cdi generate) for each file of the O(baseline) that it had made, and that no longer fits the node.
   - The new file replaces the old one only if it is whole and has the same devices. A file that somebody wrote or added

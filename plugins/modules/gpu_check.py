@@ -46,6 +46,7 @@ options:
     description:
       - Seconds to wait, after a reboot, for what the O(baseline) had and the node may still be starting.
       - That is the driver, the fabric, MIG slices, C(nvidia_peermem), InfiniBand ports, network mounts and the O(user).
+      - So are the vGPU licence, modules that use the driver, NVIDIA's daemons, IMEX channels and CDI files.
     type: int
     default: 0
   health_check_program:
@@ -85,7 +86,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 passed:
-  description: Whether no finding has severity V(fail). With O(scope=full), the probe has then run on every GPU.
+  description: Whether no finding has severity V(fail). With O(scope=full), the probe has then run on each of O(devices).
   returned: always
   type: bool
 findings:

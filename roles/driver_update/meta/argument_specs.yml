@@ -138,7 +138,7 @@ argument_specs:
       driver_update_settle_timeout:
         type: raw
         default: 5m
-        description: How long to wait after a reboot for the fabric, InfiniBand, MIG slices and mounts.
+        description: How long to wait after a reboot for what the baseline had, such as the fabric, daemons and mounts.
       driver_update_slurm_timeout:
         type: raw
         default: 10m

@@ -20,6 +20,7 @@ from tests.unit.gate.node import REPOSITORY, bus, codes, mig, request, the, uuid
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="torch has CUDA builds only for Linux")
 INCIDENT = "Rank 0 has 34 params, while rank 1 has inconsistent 0 params"
+K80, A100, B200 = 0x102D, 0x20B2, 0x2901  # no release of torch has kernels for all three
 GPUS = [*(f"{uuid(index)}@{bus(index)}" for index in range(2)), *(f"MIG-2-{number}@{bus(2)}" for number in range(2))]
 
 
@@ -111,11 +112,11 @@ def test_a_wrong_libcuda_is_named(node, python, built):
     assert f"{built.parent}/libcuda.so.1" in the(result, "wrong_libcuda")["message"]
 
 
-@pytest.mark.parametrize(("device", "failures"), [("0x2330", set()), ("0x102d", {"torch_unusable"})])
-def test_preflight_starts_no_cuda_and_knows_torchs_kernels(node, python, device, failures):
-    node.add_pci(0, "nvidia")
-    node.write(f"sys/bus/pci/devices/{bus(0)[4:].lower()}/device", device)
-    assert codes(node.check(python=python(), scope="preflight")) == failures
+@pytest.mark.parametrize(("devices", "failures"), [([A100], set()), ([K80, B200], {"torch_unusable"})])
+def test_preflight_starts_no_cuda_and_knows_torchs_kernels(node, python, devices, failures):
+    for index, device in enumerate(devices):
+        node.add_pci(index, "nvidia", device=device)
+    assert codes(node.check(python=python(), scope="preflight", expected_gpus=len(devices))) == failures
 
 
 @pytest.mark.parametrize(

@@ -126,7 +126,6 @@ TO_HOPPER = "sm_50 sm_60 sm_70 sm_75 sm_80 sm_86 sm_90"
 )
 def test_preflight_knows_whether_torch_has_kernels_for_the_gpus(node, kernels, devices, needed, refused):
     for index, device in enumerate(devices):
-        node.add_pci(index, "nvidia")
-        node.write(f"sys/bus/pci/devices/{bus(index)[4:].lower()}/device", hex(device))
+        node.add_pci(index, "nvidia", device=device)
     result = node.check({"launcher": {"kernels": kernels}}, scope="preflight", expected_gpus=needed)
     assert codes(result) == ({"torch_unusable"} if refused else set())

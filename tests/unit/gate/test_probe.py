@@ -221,16 +221,15 @@ def test_daemons_that_are_no_jobs_do_not_count(node: Node) -> None:
 @pytest.mark.parametrize(
     ("processes", "device", "failures"),
     [
-        ([MPS_SERVER], "0x2330", set()),
-        ([MPS_SERVER, ("M+C", "python")], "0x2330", {"gpu_in_use"}),
-        ([MPS_SERVER], "0x15f8", {"gpu_in_use"}),  # a P100 does not show the clients
+        ([MPS_SERVER], 0x2330, set()),
+        ([MPS_SERVER, ("M+C", "python")], 0x2330, {"gpu_in_use"}),
+        ([MPS_SERVER], 0x15F8, {"gpu_in_use"}),  # a P100 does not show the clients
     ],
 )
-def test_only_the_clients_of_an_mps_server_count(node: Node, processes: Any, device: str, failures: set[str]) -> None:
+def test_only_the_clients_of_an_mps_server_count(node: Node, processes: Any, device: int, failures: set[str]) -> None:
     entry = "<process_info><pid>7</pid><type>{}</type><process_name>{}</process_name></process_info>"
     node.set_gpus({"processes": "".join(entry.format(*process) for process in processes)})
-    node.add_pci(0, "nvidia")
-    node.write(f"sys/bus/pci/devices/{bus(0)[4:].lower()}/device", device)
+    node.add_pci(0, "nvidia", device=device)
     assert codes(node.check()) == failures
 
 

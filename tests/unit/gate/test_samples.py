@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import json
+import shutil
 from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
 import pytest
 from ansible_collections.gpufleet.driver.plugins.module_utils.findings import passed
 from ansible_collections.gpufleet.driver.plugins.module_utils.gpu.judge import judge_reading
 from ansible_collections.gpufleet.driver.plugins.module_utils.gpu.reading import take_reading
 
-from tests.unit.gate.node import REPOSITORY, Node, codes
+from tests.unit.gate.node import LOADED, REPOSITORY, VERSION, Node, codes
 
 SAMPLES = REPOSITORY.parent / "shared/samples"
 pytestmark = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the real samples are absent")
@@ -53,3 +56,33 @@ def test_the_loaded_version_is_read_from_proc(node: Node) -> None:
     node.write("sys/module/nvidia/version", "")
     node.write("proc/driver/nvidia/version", (SAMPLES / "logs/proc-driver-nvidia-version.txt").read_bytes())
     assert node.read()["driver_version"] == "580.178.04"
+
+
+REPORTS = SAMPLES.parent / "faults/inputs"
+CASES = json.loads((REPORTS / "index.json").read_text()) if REPORTS.is_dir() else []
+
+
+def play(node: Node, folder: Path, **params: Any) -> dict[str, Any]:
+    def text(name: str, default: str = "") -> str:
+        return (folder / name).read_text() if (folder / name).exists() else default
+
+    for top in ("etc", "usr"):
+        shutil.rmtree(node.root / top, ignore_errors=True)
+    node.install(VERSION, VERSION, VERSION)
+    if (folder / "root").exists():
+        shutil.copytree(folder / "root", node.root, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    node.write("capture", text("smi.xml"))
+    node.write("plain", text("plain.txt"))
+    node.tool("nvidia-smi", f'case "$1" in -q) cat capture;; "") cat plain; exit {text("plain.rc", "0")};; esac')
+    node.set_log(text("kernel.log", LOADED))
+    return node.check({"say": text("probe.log")}, **params)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_a_case_from_a_public_report_gives_its_verdict(node: Node, case: dict[str, Any]) -> None:
+    folder = REPORTS / case["name"]
+    baseline = play(node, folder / "before") if (folder / "before").exists() else None
+    assert not baseline or baseline["passed"]
+    result = play(node, folder, baseline=baseline, **case.get("options", {}))
+    print(codes(result))
+    assert result["passed"] == (case["right"] == "pass"), result["findings"]
