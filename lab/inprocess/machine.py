@@ -1,0 +1,114 @@
+"""A stand-in node: its power, its slurmd, its driver and its faults."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+from .clock import Clock
+from .record import Record
+
+OLD_DRIVER = "570.124.04"
+BOOT_SECONDS = 40
+PROBE_SCRIPT = "#!/bin/sh\nprobe\n"
+FAULTS = {
+    "ddp_lazy": "the probe fails, as in the incident",
+    "nvlink_down": "the check fails",
+    "unhealthy": "the site's health check fails",
+    "wedged": "the check fails, until the next boot",
+    "no_torch": "the probe cannot run, which preflight sees too",
+    "check_crashes": "the checking module dies without a result",
+    "ddp_broken_in_jobs": "the probe fails only as a Slurm job",
+    "job_hangs": "the probe's job runs until it is ended",
+    "job_is_silent": "the probe's job leaves no output",
+    "stray_process": "a process from outside Slurm holds a GPU, until the next boot",
+    "leftover_step": "Slurm has forgotten a step daemon, which stays until the next boot",
+    "build_fails": "installing the version fails half-way",
+    "package_lock": "an install cannot begin",
+    "no_way_in": "ssh fails",
+    "no_boot": "it stays off after a reboot",
+    "slurmd_not_started": "slurmd does not start at boot",
+    "few_gpus": "slurmd finds a GPU too few when it starts",
+    "prolog": "the Prolog fails",
+    "epilog": "the Epilog fails",
+    "epilog_hangs": "the Epilog does not end",
+}
+_UNTIL_NEXT_BOOT = ("wedged", "stray_process", "leftover_step")
+
+
+class Machine:
+    def __init__(self, name: str, clock: Clock, record: Record, gpus: int = 2) -> None:
+        self.name, self.clock, self.record, self.gpus = name, clock, record, gpus
+        self.hostname, self.model = name, "H100"
+        self.installed = self.driver = OLD_DRIVER  # on disk, and loaded
+        self.eager = False
+        self.is_on = self.slurmd_runs = True
+        self.boots, self.booted_at = 1, clock.now - 3600
+        self.gpus_found = gpus  # by slurmd
+        self.job_steps: set[str] = set()
+        self.probe_output: bool | None = None  # whether the probe's job passed, if it has left a word
+        self.connections_lost = 0
+        self.on_slurmd: Callable[[], None] = lambda: None  # it has started or stopped
+        self._faults: dict[str, str] = {}
+
+    @property
+    def boot_id(self) -> str:
+        return f"{self.name}-boot-{self.boots}"
+
+    def set_fault(self, fault: str, driver: str = "") -> None:
+        """The fault shows whenever the loaded version starts with `driver`."""
+        if fault not in FAULTS:
+            raise ValueError(f"no fault is called {fault}")
+        self._faults[fault] = driver
+
+    def repair(self, fault: str) -> None:
+        del self._faults[fault]
+        if fault == "no_boot" and not self.is_on:
+            self.clock.after(BOOT_SECONDS, self._boot)
+
+    def has(self, fault: str, driver: str | None = None) -> bool:
+        return fault in self._faults and (driver or self.driver).startswith(self._faults[fault])
+
+    def drop_connections(self) -> None:
+        self.connections_lost += 1
+
+    def crash(self) -> None:
+        self.record.note("node", "crash", self.name)
+        self.restart()
+
+    def restart(self) -> None:
+        self.is_on, self.probe_output = False, None
+        self.job_steps.clear()
+        self.drop_connections()
+        self.stop_slurmd()
+        self.clock.after(BOOT_SECONDS, self._boot)
+
+    def _boot(self) -> None:
+        if self.is_on or self.has("no_boot", self.installed):
+            return
+        self.record.note("node", "boot", self.name, self.installed)
+        self.is_on, self.driver, self.boots, self.booted_at = True, self.installed, self.boots + 1, self.clock.now
+        for fault in _UNTIL_NEXT_BOOT:
+            self._faults.pop(fault, None)
+        if not self.has("slurmd_not_started"):
+            self.start_slurmd()
+
+    def start_slurmd(self) -> None:
+        self.slurmd_runs, self.gpus_found = True, self.gpus - self.has("few_gpus")
+        self.on_slurmd()
+
+    def stop_slurmd(self) -> None:
+        if self.slurmd_runs:
+            self.slurmd_runs = False
+            self.on_slurmd()
+
+    def step_daemons(self) -> set[str]:
+        return self.job_steps | ({"leftover"} if self.has("leftover_step") else set())
+
+    def launch(self, job_id: str, script: str) -> int | None:
+        """How many seconds the script runs: None for ever."""
+        self.job_steps.add(job_id)
+        if script != PROBE_SCRIPT:
+            return int(script.split()[-1])  # "sleep N"
+        if not self.has("job_is_silent"):
+            self.probe_output = not any(map(self.has, ("ddp_lazy", "ddp_broken_in_jobs", "job_hangs")))
+        return None if self.has("job_hangs") else 5

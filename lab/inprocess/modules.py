@@ -1,0 +1,187 @@
+"""What the collection's modules do to a stand-in node, and return.
+
+Each is a generator that yields the seconds which it takes. Its effect comes at its start, so a run that is killed
+meanwhile leaves the work done and the result unheard.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Callable, Dict, Generator
+
+from .machine import PROBE_SCRIPT, Machine
+
+Result = Dict[str, Any]
+Step = Generator[int, None, Result]
+VERSIONS = {"570": "570.124.04", "580": "580.105.08", "590": "590.48.01"}
+_SEEN_BY_THE_CHECK = {
+    "ddp_lazy": ("ddp_failed", "DDP found inconsistent 0 params"),
+    "nvlink_down": ("nvlink_down", "an NVLink is down"),
+    "unhealthy": ("site_check_failed", "/scratch is not mounted"),
+    "wedged": ("nvidia_smi_failed", "nvidia-smi failed"),
+}
+_BUSY = ("node_busy", "the node has Slurm jobs")
+
+
+def _over_ssh(seconds: int) -> Callable[[Callable[..., Result]], Callable[..., Step]]:
+    def decorate(module: Callable[..., Result]) -> Callable[..., Step]:
+        @functools.wraps(module)
+        def run(machine: Machine, *arguments: Any) -> Step:
+            lost = machine.connections_lost
+            result = module(machine, *arguments) if machine.is_on and not machine.has("no_way_in") else None
+            yield seconds
+            if result is None or machine.connections_lost != lost:
+                return {"unreachable": True, "msg": "ssh: the connection failed"}
+            return result
+
+        return run
+
+    return decorate
+
+
+def _result(*failures: tuple[str, str], **more: Any) -> Result:
+    findings = [
+        {"code": code, "severity": "fail", "message": message, "action": "Repair it.", "gpu": None}
+        for code, message in failures
+    ]
+    return {"passed": not failures, "findings": findings, **more}
+
+
+@_over_ssh(1)
+def info(machine: Machine) -> Result:
+    return {
+        "hostname": machine.hostname,
+        "gpu_model": machine.model,
+        "os": "debian12",
+        "driver_version": machine.driver,
+    }
+
+
+@_over_ssh(5)
+def preflight(machine: Machine) -> Result:
+    return _result(("torch_missing", "there is no torch")) if machine.has("no_torch") else _result()
+
+
+@_over_ssh(5)
+def prepare(machine: Machine, target: str, resolved: dict[str, str], offered: dict[str, str]) -> Result:
+    """`offered` is the version that the node's repository has for each branch."""
+    machine.record.note("product", "prepare", machine.name, target)
+    key = f"debian12/{target}"
+    version = target if "." in target else resolved.get(key) or offered.get(target)
+    if not version:
+        return _result(("version_not_found", f"the repository has no driver {target}"))
+    change = {"name": "nvidia-driver", "from": machine.installed, "to": version}
+    return _result(
+        resolution_key=key,
+        version=version,
+        installed_version=machine.installed,
+        changes=[change] if version != machine.installed else [],
+        can_roll_back=True,
+        plan=change,
+    )
+
+
+@_over_ssh(20)
+def check(machine: Machine, baseline: Result | None) -> Result:
+    machine.record.note("product", "check" if baseline else "baseline", machine.name, machine.driver)
+    if machine.has("check_crashes"):
+        return {"failed": True, "msg": "MODULE FAILURE"}
+    in_the_way = {
+        _BUSY: bool(machine.step_daemons()),
+        ("gpu_in_use", "a GPU is in use"): machine.has("stray_process"),
+        ("torch_missing", "there is no torch"): machine.has("no_torch"),
+    }
+    obstacles = [failure for failure, is_so in in_the_way.items() if is_so]
+    failures = obstacles or [failure for fault, failure in _SEEN_BY_THE_CHECK.items() if machine.has(fault)]
+    result = _result(
+        *failures,
+        probe_ran=not obstacles,
+        could_not_run=bool(obstacles),
+        regressed=False,
+        driver_version=machine.driver,
+        boot_id=machine.boot_id,
+        mitigated=machine.eager,
+        evidence={"faults": [code for code, _message in failures]},
+    )
+    for finding in result["findings"] if baseline else ():
+        finding["preexisting"] = baseline and finding["code"] in baseline["evidence"]["faults"]
+        result["regressed"] |= not finding["preexisting"]
+    if not failures:
+        machine.record.note("node", "passed", machine.name, "check")
+    return result
+
+
+@_over_ssh(2)
+def set_eager(machine: Machine, on: bool) -> Result:
+    machine.record.note("product", "eager", machine.name, "on" if on else "off")
+    machine.eager = on
+    return _result()
+
+
+@_over_ssh(30)
+def install(machine: Machine, version: str) -> Result:
+    if machine.installed == version:
+        return _result(changed=False)
+    if machine.has("package_lock"):
+        return _result(("package_lock_busy", "another package manager holds the lock"), changed=False)
+    machine.record.note("product", "install", machine.name, version)
+    if machine.has("build_fails", version):
+        machine.installed = "broken"
+        return _result(("module_not_built", "the module did not build"), changed=True)
+    machine.installed = version
+    return _result(changed=True)
+
+
+@_over_ssh(1)
+def boot_id(machine: Machine) -> Result:
+    return _result(boot_id=machine.boot_id)
+
+
+def reboot(machine: Machine, leave: str, despite_jobs: bool) -> Step:
+    """End the boot `leave`, unless it is over. The login takes long enough for a job to get in."""
+    if machine.is_on and machine.boot_id == leave:
+        machine.record.note("product", "log_in_to_reboot", machine.name)
+        yield 3
+    return (yield from _reboot(machine, leave, despite_jobs))
+
+
+@_over_ssh(1)
+def _reboot(machine: Machine, leave: str, despite_jobs: bool) -> Result:
+    if machine.boot_id == leave:
+        if machine.step_daemons() and not despite_jobs:
+            return _result(_BUSY, boot_id=leave)
+        machine.record.note("product", "reboot", machine.name)
+        machine.restart()
+    return _result(boot_id=machine.boot_id)
+
+
+@_over_ssh(2)
+def restart_slurmd(machine: Machine) -> Result:
+    machine.record.note("product", "restart_slurmd", machine.name)
+    machine.stop_slurmd()
+    machine.start_slurmd()
+    return {}
+
+
+@_over_ssh(2)
+def stage_job(machine: Machine) -> Result:
+    machine.record.note("product", "stage", machine.name)
+    machine.probe_output = None
+    return {"script": PROBE_SCRIPT, "token": "0" * 32}
+
+
+@_over_ssh(2)
+def collect_job(machine: Machine) -> Result:
+    machine.record.note("product", "collect", machine.name)
+    passed, machine.probe_output = machine.probe_output, None
+    if passed:
+        machine.record.note("node", "passed", machine.name, "job")
+        return _result(boot_id=machine.boot_id)
+    silent = ("job_left_nothing", "the probe's job wrote nothing")
+    return _result(silent if passed is None else ("ddp_failed", "DDP failed in the job"), boot_id=machine.boot_id)
+
+
+@_over_ssh(2)
+def clean(machine: Machine) -> Result:
+    machine.record.note("product", "clean", machine.name)
+    return _result()

@@ -1,0 +1,61 @@
+"""What scontrol and squeue print, with SLURM_TIME_FORMAT=%s. Most fields that nobody reads are left out."""
+
+from __future__ import annotations
+
+from .slurm import Slurm
+from .state import Job, Node, Reservation
+
+
+def node(slurm: Slurm, node: Node) -> str:
+    reason = node.reason.split("\n")
+    lines = [f"   Reason={reason[0]} [root@{slurm.clock.now}]", *(" " * 10 + line for line in reason[1:])]
+    in_use = sum(job.gpus for job in node.jobs if job.state != "COMPLETING")
+    return (
+        f"NodeName={node.name} Arch=x86_64\n"
+        "   AvailableFeatures=(null)\n"
+        f"   Gres={f'gpu:{node.gpus}' if node.gpus else '(null)'}\n"
+        f"   GresUsed=gpu:{in_use}\n"
+        f"   NodeAddr={node.name} NodeHostName={node.name} Version={slurm.release.name}\n"
+        f"   State={state(slurm, node)}\n"
+        f"   Partitions={','.join(node.partitions)}\n"
+        f"   BootTime={node.boot_time}\n"
+    ) + ("\n".join(lines) + "\n\n" if node.reason else "\n")
+
+
+def state(slurm: Slurm, node: Node) -> str:
+    running = [job for job in node.jobs if job.state == "RUNNING"]
+    full = any(job.exclusive for job in running) or len(running) >= node.gpus  # the lab has a core for each GPU
+    base = "DOWN" if node.down else "UNKNOWN" if node.unknown else "IDLE"
+    if running and not node.down:
+        base = "ALLOCATED" if full else "MIXED"
+    reservations = slurm.reserved_now(node.name)
+    flags = {
+        "COMPLETING": any(job.state == "COMPLETING" for job in node.jobs),
+        "DRAIN": node.drained,
+        "INVALID_REG": node.invalid,
+        "MAINTENANCE": any(reservation.maint for reservation in reservations),
+        "RESERVED": bool(reservations),
+        "NOT_RESPONDING": not node.responding,
+    }
+    return "+".join([base, *(flag for flag, is_set in flags.items() if is_set)])
+
+
+def reservation(reservation: Reservation) -> str:
+    return (
+        f"ReservationName={reservation.name} StartTime={reservation.start} EndTime={reservation.end}\n"
+        f"   Nodes={','.join(reservation.nodes)} Flags={'MAINT,' if reservation.maint else ''}IGNORE_JOBS,SPEC_NODES\n"
+        f"   Users={','.join(reservation.users)}\n\n"
+    )
+
+
+def job_fields(slurm: Slurm, job: Job) -> dict[str, str]:
+    """By squeue's letter."""
+    pending = job.state == "PENDING"
+    return {
+        "A": job.id,
+        "T": job.state,
+        "N": "" if pending else job.node,
+        "e": "N/A" if pending else str(job.end or "NONE"),
+        "l": f"{job.limit // 60}:00" if job.limit else "UNLIMITED",
+        "r": (slurm.scheduler.why_pending(job) if pending else None) or "None",
+    }
