@@ -1,0 +1,68 @@
+"""Lost connections, crashes and Slurm's absence, in the middle of a journey."""
+
+import pytest
+
+from tests.unit.rollout.words import THERE_AND_BACK, UPDATE, A
+
+
+@pytest.mark.parametrize("moment", ["install", "check", "stage", "collect"])
+def test_a_step_is_repeated_when_ssh_drops(fleet, moment):
+    fleet.when(moment, A, fleet[A].drop_connections)
+    run = fleet.play()
+    assert (run.outcomes, run.stopped, fleet.changes(A)) == (["updated"], None, UPDATE)
+
+
+def test_repeats_have_an_end_and_the_next_run_has_its_own(fleet):
+    for nth in range(1, 5):
+        fleet.when("check", A, fleet[A].drop_connections, nth)
+    assert (fleet.play().outcomes, len(fleet.times("check")), fleet.changes(A)) == (["held"], 4, UPDATE)
+    fleet.when("stage", A, lambda: fleet[A].set_fault("job_is_silent"))
+    fleet.when("collect", A, lambda: fleet[A].repair("job_is_silent"))
+    assert (fleet.play().outcomes, len(fleet.times("submit"))) == (["updated"], 2)
+
+
+def test_a_crash_during_the_install_is_got_over(fleet):
+    fleet.when("install", A, fleet[A].crash, delay=5)
+    assert (fleet.play().outcomes, fleet.changes(A)) == (["updated"], UPDATE)
+
+
+@pytest.mark.parametrize("return_to_service", [1, 2])
+@pytest.mark.parametrize("moment", ["check", "stage", "start", "collect"])
+def test_a_crash_under_the_checks_holds_the_node_as_a_failure(new_fleet, release, return_to_service, moment):
+    fleet = new_fleet(release=release, return_to_service=return_to_service)
+    fleet.when(moment, A, fleet[A].crash, delay=1)
+    run = fleet.play()
+    assert (run.outcomes, A in run.stopped, fleet.changes(A)) == (["held"], True, UPDATE)
+    assert "rebooted by itself" in fleet.reason(A)
+    assert (fleet.play().outcomes, fleet.changes(A)) == (["updated"], UPDATE)
+
+
+@pytest.mark.parametrize("return_to_service", [1, 2])
+def test_a_crash_that_slurm_learns_of_only_after_the_resume_holds_the_node(new_fleet, release, return_to_service):
+    fleet = new_fleet(release=release, return_to_service=return_to_service)
+    fleet.when("resume", A, fleet[A].crash, nth=2)
+    run = fleet.play()
+    assert (run.outcomes, A in run.stopped, "rebooted by itself" in fleet.reason(A)) == (["held"], True, True)
+
+
+@pytest.mark.parametrize("moment", ["baseline", "install", "stage", "start", "collect"])
+@pytest.mark.parametrize("seconds", [60, 300], ids=["restart", "outage"])
+def test_the_run_waits_for_slurmctld_or_the_next_one_carries_on(fleet, moment, seconds):
+    fleet.when(moment, A, lambda: (fleet.slurm.stop(), fleet.clock.after(seconds, fleet.slurm.start)), delay=0)
+    run = fleet.play(slurm_timeout="2m")
+    if seconds == 300:
+        assert (run.outcomes, "Unable to contact" in run.told[A].cause) == (["updating"], True)
+        fleet.clock.advance(seconds)
+        run = fleet.play()
+    assert (run.outcomes, run.stopped, fleet.changes(A), fleet.in_service(A)) == (["updated"], None, UPDATE, True)
+
+
+@pytest.mark.parametrize(
+    ("fault", "outcome", "changes"),
+    [(None, "updated", UPDATE), ("build_fails", "rolled_back", ["install 580", *THERE_AND_BACK[2:]])],
+)
+def test_a_call_whose_answer_was_lost_can_be_repeated(fleet, fault, outcome, changes):
+    if fault:
+        fleet[A].set_fault(fault, "580")
+    run = fleet.play(loses_answers=True)
+    assert (run.outcomes, fleet.changes(A), len(fleet.times("submit"))) == ([outcome], changes, 1)
