@@ -67,7 +67,7 @@ def _entries(parent: dict[str, Any], key: str) -> list[Any]:
 
 
 def _text(value: Any) -> str:
-    if not isinstance(value, str) or not value or "\0" in value:
+    if not isinstance(value, str) or not value or not value.isprintable():
         raise TypeError
     return value
 

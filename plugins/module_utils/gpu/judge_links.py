@@ -14,6 +14,7 @@ _SLOWEST_SWITCH_GB_S = 25.0
 _SWITCH_LINKS = {"V100": 6, "A100": 12, "A800": 8, "H100": 18, "H200": 18, "H800": 8}
 _SWITCH_LINKS.update(dict.fromkeys(("B100", "B200", "B300", "GB200", "GB300"), 18))
 _CARD = re.compile(r"\b(PCIe|NVL)\b", re.IGNORECASE)  # it has at most a bridge, which leaves links unused
+_BOARD = re.compile(r"SXM|\bG?[HB][0-9]{2,3}\b")  # from Hopper on, the name no longer says SXM
 
 
 def is_on_switch(gpu: Gpu, gpus: list[Gpu], has_switches: bool) -> bool:
@@ -34,7 +35,8 @@ def judge_links(gpu: Gpu, gpus: list[Gpu], has_switches: bool, nvlink_on: bool) 
         if up < most:
             # Some PCIe cards have no bridge, and half of a V100 mesh is wired unevenly. There, the baseline tells.
             name = gpu.name or ""
-            uneven_wiring = "V100" in name or "P100" in name if up else "SXM" not in name
+            on_board = _BOARD.search(name) and not _CARD.search(name)
+            uneven_wiring = "V100" in name or "P100" in name if up else not on_board
             code = "links_uneven" if uneven_wiring and not (has_switches or gpu.fabric_state) else "nvlink_down"
             yield code, f"{up} NVLinks are up, where a GPU of the same model has {most}."
         elif up < wired:

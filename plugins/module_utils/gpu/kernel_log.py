@@ -30,7 +30,7 @@ _USERS_TEXT = (_API_MISMATCH, "NVRM: has the version", "traps: ", "audit: ", "oo
 _USERS_CRASH = re.compile(r"\[\d+\]: (?:segfault at |unhandled exception)")
 _XID = re.compile(r"(?:NVRM: (Xid) \(|(SXid) \(PCI:)([^)]{1,80})\): ([0-9]{1,9}),")
 _OPEN_NAME = re.compile(r", name=.{0,15}$")
-_DRIVER = re.compile(r"NVRM: |NV_ERR_|nvidia[-_:]")
+_DRIVER = re.compile(r"NVRM:? |NV_ERR_|nvidia[-_:]")  # early open modules put no colon before a function's name
 _SIGNATURE = re.compile(
     r"Loading of (unsigned module|module with [a-z ]+) is rejected|Key was rejected by service"
     r"|unsigned module loading is restricted"

@@ -252,3 +252,9 @@ def test_noise_gives_a_file_or_a_reason(text: str, position: int, noise: str) ->
         assert parse_spec(text[:position] + noise + text[position:]).kind
     except ValueError as error:
         assert str(error)
+
+
+@pytest.mark.parametrize("path", ["/dev/nvidia\0", "/dev/nvidia\ud800"])
+def test_a_path_that_no_file_can_have_makes_the_file_unreadable(node: Node, path: str) -> None:
+    node.write("etc/cdi/nvidia.json", json.dumps(spec(VERSION, deviceNodes=[{"path": path}])))
+    assert "cannot be read" in the(node.read(), "cdi_stale")["message"]

@@ -25,6 +25,7 @@ HEALTHY_BOOT = """\
 [ 4.5] [drm] [nvidia-drm] [GPU ID 0x00001b00] Loading driver
 [ 5.0] NVRM: GPU at PCI:0000:1b:00: GPU-00000000-0000-0000-0000-000000000001
 [ 5.1] NVRM: nvAssertFailedNoLog: Assertion failed: status == NV_OK @ kernel_gsp.c:100
+[ 5.1] NVRM nvAssertFailedNoLog: Assertion failed: 0 @ osapi.c:100
 [ 5.2] NVRM: nvCheckOkFailedNoLog: Check failed: Out of memory [NV_ERR_NO_MEMORY] (0x00000051)
 [ 5.3] NVRM: nvAssertOkFailedNoLog: Assertion failed: Call not supported [NV_ERR_NOT_SUPPORTED] (0x00000056)
 [ 5.4] mlx5_core 0000:29:00.0: Failed to initialize device : -5
@@ -213,3 +214,9 @@ def test_no_text_hides_a_later_fault_and_every_event_can_be_stored(text: str) ->
     stored = json.loads(json.dumps([asdict(event) for event in events]))
     assert events[-1].number == 79
     assert Counter(kernel_log.Event(**fields) for fields in stored) == Counter(events)
+
+
+@pytest.mark.parametrize("prefix", ["NVRM:", "NVRM"])
+def test_early_open_modules_have_no_colon_after_their_name(node: Node, prefix: str) -> None:
+    node.set_log(f"{LOADED}[ 5.0] {prefix} knvlinkUpdatePostRxDetectLinkMask: Failed to update Rx Detect Link mask!\n")
+    assert codes(node.read()) == {"driver_error"}

@@ -58,6 +58,19 @@ def test_links_that_are_alike_on_every_gpu(
     assert codes(node.read()) == failures
 
 
+@pytest.mark.parametrize(
+    ("name", "failures"),
+    [
+        *((name, {"nvlink_down"}) for name in ("A100-SXM4-40GB", "H100 80GB HBM3", "H200", "GH200 120GB")),
+        *((name, set()) for name in ("H100 PCIe", "H200 NVL", "A800 40GB Active", "RTX A6000")),
+    ],
+)
+def test_without_switches_only_a_card_may_have_no_links(node: Node, name: str, failures: set[str]) -> None:
+    node.set_gpus(*[{"product_name": f"NVIDIA {name}", **NO_FABRIC}] * 4)
+    set_links(node, *[[UP] * 12] * 3, [])
+    assert codes(node.read()) == failures
+
+
 def test_before_hopper_only_the_bus_shows_the_switches(node: Node) -> None:
     board, display = ({"product_name": name, **NO_FABRIC} for name in ("NVIDIA A100-SXM4-80GB", "NVIDIA T400"))
     node.set_gpus(board, board, display)
