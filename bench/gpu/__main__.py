@@ -19,8 +19,8 @@ SECONDS = 460  # under 8 minutes
 TORCHRUN_ROUNDS = 3
 TORCHRUN_SECONDS = 90
 H100_SECONDS = 4.2
-# Whoever may not read the kernel log can still try the probe.
-EXCUSED = {"kernel_log_unreadable"}
+# An ordinary user may not read the kernel log. A container sees all of the host's PCI bus, and none of its daemons.
+EXCUSED = {"kernel_log_unreadable", "gpu_missing", "gpus_hidden", "fabric_manager_down"}
 _VERSIONS = """import torch
 nccl = ".".join(map(str, torch.cuda.nccl.version())) if torch.version.cuda else None
 print(f"torch {torch.__version__}, CUDA {torch.version.cuda}, NCCL {nccl}")"""
@@ -29,7 +29,7 @@ print(f"torch {torch.__version__}, CUDA {torch.version.cuda}, NCCL {nccl}")"""
 def start(series: Series, limit: float) -> None:
     series.check(limit)
     failures = {found["code"] for found in series.baseline["findings"] if found["severity"] == "fail"}
-    if failures - EXCUSED:
+    if failures - EXCUSED or not series.baseline["evidence"]["probe_finished"]:
         raise RunFailed(f"The baseline failed, with {series.title}.\n{series.baseline['log']}".strip())
 
 

@@ -15,6 +15,7 @@ from ansible_collections.gpufleet.driver.plugins.module_utils.probe.layout impor
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.rates import Rates
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.session import Options, Session
 
+from bench.gpu import __main__ as trial
 from lab import cuda
 from tests.unit.gate.node import REPOSITORY, bus, codes, mig, request, the, uuid
 
@@ -101,7 +102,8 @@ def test_the_sites_network_settings_do_not_reach_nccl(node, no_shared_memory, ke
     node.write("site/torch/__init__.py", "import os\nprint(*map('='.join, os.environ.items()), sep='\\n')")
     site = f"NCCL_NET=gIB NCCL_NET_PLUGIN=ofi NCCL_SOCKET_IFNAME=ib0 NCCL_SHM_DISABLE={no_shared_memory}"
     log = node.check(python=f"{site} PYTHONPATH={node.root}/site {sys.executable}")["log"]
-    forced = "NET=Socket NET_PLUGIN=none IB_DISABLE=1 SOCKET_IFNAME=lo NET_DISABLE_INTRA=" + keeps_off_the_network
+    forced = "NET=Socket NET_PLUGIN=none IB_DISABLE=1 SOCKET_IFNAME=lo RAS_ENABLE=0"
+    forced += f" NET_DISABLE_INTRA={keeps_off_the_network}"
     assert {f"NCCL_{setting}" for setting in forced.split()} <= set(log.splitlines())
 
 
@@ -182,3 +184,17 @@ def test_the_trial_fails_on_a_sick_node_and_says_why(node, python):
     node.set_gpus({"gpu_recovery_action": "Reset"})
     done = subprocess.run([python(), "-m", "bench.gpu"], cwd=REPOSITORY, capture_output=True, text=True)
     assert (done.returncode, "fail reset_required" in done.stdout, "MISSED" in done.stdout) == (1, True, True)
+
+
+def test_the_trial_runs_in_a_container_that_has_one_of_the_hosts_gpus(node, python, monkeypatch):
+    node.set_gpus({"fabric": "N/A"})
+    for index in range(2):
+        node.add_pci(index, "nvidia")
+    node.add_pci(9, "nvidia-nvswitch", kind="0x068000")
+    monkeypatch.setattr(trial.Series, "check", lambda _series, _limit: None)
+    baseline = node.check(python=python())
+    assert codes(baseline) == {"gpu_missing", "fabric_manager_down"}
+    trial.start(trial.Series("one GPU", {}, baseline), 1)
+    assert not node.read(baseline=baseline)["regressed"]
+    with pytest.raises(trial.RunFailed):
+        trial.start(trial.Series("no GPU", {}, node.check(python=python(INIT_ERROR=100))), 1)

@@ -110,6 +110,7 @@ def _set_environment(plan: Plan, folder: Path) -> None:
         NCCL_IB_DISABLE="1",
         NCCL_OOB_NET_ENABLE="0",
         NCCL_SOCKET_IFNAME="lo",
+        NCCL_RAS_ENABLE="0",  # it listens on a fixed port, and warns if it cannot
         # Without shared memory, the network is the only way between GPUs that have no peer-to-peer access.
         NCCL_NET_DISABLE_INTRA="0" if os.environ.get("NCCL_SHM_DISABLE") == "1" else "1",
     )
