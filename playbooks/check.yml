@@ -20,12 +20,28 @@
   gather_facts: false
   strategy: host_pinned
   ignore_unreachable: true
+  vars:
+    # This host's checked settings, with what the last step has said to do next.
+    _gpu_check_node: "{{ lookup('gpufleet.driver.run_state', 'host', inventory_hostname) }}"
   tasks:
-    - name: Diagnose the node
-      ansible.builtin.import_role:
-        name: gpufleet.driver.gpu_check
-        tasks_from: main
-        rolespec_validate: false
+    - name: Borrow the node from Slurm, if it is idle
+      gpufleet.driver.rollout:
+        step: borrow
+      delegate_to: "{{ _gpu_check_node.lender }}"
+      become: true
+
+    - name: Probe it, or only read it
+      gpufleet.driver.rollout:
+        step: check
+      become: "{{ _gpu_check_node.check_as_root }}"
+      timeout: "{{ _gpu_check_node.check_seconds }}"
+      ignore_errors: true # noqa: ignore-errors (the node must be handed back)
+
+    - name: Hand it back, and tell what was found
+      gpufleet.driver.rollout:
+        step: diagnose
+      delegate_to: "{{ _gpu_check_node.lender }}"
+      become: true
 
 - name: Close the run
   hosts: "{{ groups.get('gpu_nodes', groups.all) or 'localhost' }}"
