@@ -45,6 +45,8 @@ def prepare_host(host: SlurmHost) -> None:
 def _read_settings(host: str, given: str) -> Answer:
     variables = {"inventory_hostname": host}
     for name, value in json.loads(given).items():
+        if name.endswith("_tasks") and name not in ("install_tasks", "rollback_tasks"):
+            raise NotImplementedError(f"the site's {name} are not played")
         prefix = "driver_update_" if f"driver_update_{name}" in options() else "gpu_check_"
         variables[prefix + name] = __file__ if name.endswith("_tasks") else value  # any file that exists
     return read_settings(variables, lambda value: value)

@@ -56,6 +56,13 @@ def job_fields(slurm: Slurm, job: Job) -> dict[str, str]:
         "T": job.state,
         "N": "" if pending else job.node,
         "e": "N/A" if pending else str(job.end or "NONE"),
-        "l": f"{job.limit // 60}:00" if job.limit else "UNLIMITED",
+        "l": _duration(job.limit) if job.limit else "UNLIMITED",
         "r": (slurm.scheduler.why_pending(job) if pending else None) or "None",
     }
+
+
+def _duration(seconds: int) -> str:
+    days, hours, minutes = seconds // 86400, seconds // 3600 % 24, seconds // 60 % 60
+    if days:
+        return f"{days}-{hours:02}:{minutes:02}:00"
+    return f"{hours}:{minutes:02}:00" if hours else f"{minutes}:00"

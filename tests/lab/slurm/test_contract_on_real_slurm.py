@@ -24,7 +24,8 @@ def rounds():
     for test in CONTRACTS:
         key = test if getattr(test, "alone", False) else str(getattr(test, "slurm_conf", {}))
         found.setdefault(key, []).append(test)
-    return found.values()
+    # The usual slurm.conf comes first, since each change takes a restart.
+    return sorted(found.values(), key=lambda tests: bool(getattr(tests[0], "slurm_conf", None)))
 
 
 def failure_of(test, site):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.unit.rollout.words import THERE_AND_BACK, UPDATE, A
+from tests.unit.rollout.words import NEW, THERE_AND_BACK, UPDATE, A
 
 
 @pytest.mark.parametrize("moment", ["install", "check", "stage", "collect"])
@@ -66,3 +66,12 @@ def test_a_call_whose_answer_was_lost_can_be_repeated(fleet, fault, outcome, cha
         fleet[A].set_fault(fault, "580")
     run = fleet.play(loses_answers=True)
     assert (run.outcomes, fleet.changes(A), len(fleet.times("submit"))) == ([outcome], changes, 1)
+
+
+def test_a_held_node_that_does_not_answer_is_not_waited_for(fleet):
+    fleet[A].installed = fleet[A].driver = NEW
+    fleet.when("stage", A, lambda: fleet.command("scontrol update partitionname=gpu state=down"))
+    fleet.play(slurm_timeout="1m")
+    fleet[A].set_fault("no_way_in")
+    began = fleet.clock.now
+    assert (fleet.play().outcomes, fleet.clock.now - began < 120) == (["held"], True)

@@ -121,8 +121,16 @@ def test_a_held_node_that_fails_in_a_new_way_is_rolled_back_and_counts(fleet):
     fleet.play()
     fleet[A].repair("unhealthy")
     fleet[A].set_fault("ddp_broken_in_jobs", "580")
+    fleet.when("install", A, fleet[A].drop_connections)  # on its way back it is waited for like any other
     run = fleet.play()
     assert (run.outcomes, A in run.stopped) == (["rolled_back"], True)
+
+
+def test_a_held_node_that_does_not_survive_its_next_target_counts(fleet):
+    fleet[A].set_fault("unhealthy")
+    fleet.play()
+    fleet[A].set_fault("no_boot", "590")
+    assert A in fleet.play(version="590").stopped
 
 
 @pytest.mark.parametrize("fault", ["stray_process", "check_crashes"])

@@ -95,12 +95,30 @@ def test_a_run_does_not_wait_behind_a_dead_runs_node_that_it_leaves_out(new_flee
     assert (run.outcomes, run.told[B].action) == (["waiting"], f"Run again with {A} included.")
 
 
-def test_the_next_run_tidies_up_once_for_a_run_that_died_after_the_resume(fleet):
+def test_the_probe_job_of_a_dead_run_is_cancelled(fleet):
+    fleet[A].set_fault("job_hangs")
+    fleet.when("start", A, fleet.kill_runs)
+    fleet.play()
+    fleet[A].repair("job_hangs")
+    assert (fleet.play().outcomes, len(fleet.times("cancel"))) == (["updated"], 1)
+
+
+def test_the_next_run_goes_on_waiting_for_a_node_that_had_stopped_answering(fleet):
+    fleet.when("check", A, lambda: (fleet[A].drop_connections(), fleet[A].set_fault("no_way_in")))
+    fleet.when("check", A, fleet.kill_runs, delay=MINUTE)
+    fleet.when("check", A, lambda: fleet[A].repair("no_way_in"), delay=3 * MINUTE)
+    fleet.play()
+    assert fleet.play().outcomes == ["updated"]
+
+
+@pytest.mark.parametrize(("bad_driver", "outcomes"), [("590", {"updated", "current"}), ("580", {"rolled_back"})])
+def test_the_next_run_tidies_up_once_for_a_run_that_died_after_the_resume(fleet, bad_driver, outcomes):
+    fleet[A].set_fault("nvlink_down", bad_driver)
     fleet.when("clean", A, fleet.kill_runs)
     fleet.play()
     for _run in range(2):
-        assert fleet.play().outcomes in (["updated"], ["current"])
-    assert (len(fleet.times("clean")), len(fleet.times("check"))) == (2, 1)
+        assert fleet.play().told[A].outcome in outcomes
+    assert (len(fleet.times("clean")), len(fleet.times("baseline"))) == (2, 1)
 
 
 def test_another_controller_waits_until_the_dead_runs_step_must_be_over(fleet):
@@ -128,6 +146,15 @@ def test_two_runs_at_once_share_the_nodes_and_the_budget(new_fleet, moment):
     for run in (fleet.play(), fleet.finish(*others)):
         assert set(run.outcomes) <= {"updated", "current"}
     assert (fleet.changes(A), fleet.changes(B), len(fleet.times("baseline"))) == (UPDATE, UPDATE, 2)
+
+
+def test_a_node_that_another_run_has_finished_during_our_preflight_is_not_taken_again(fleet):
+    slow = fleet.start()
+    fleet.when("prepare", A, lambda: slow.freeze(10 * MINUTE))
+    fleet.clock.advance(MINUTE)
+    assert fleet.play(controller="other").outcomes == ["updated"]
+    assert fleet.finish(slow).outcomes in (["updated"], ["current"])
+    assert len(fleet.times("baseline")) == 1
 
 
 def test_a_later_run_with_another_target_overrules_a_run_that_waits(fleet):

@@ -120,3 +120,10 @@ def test_the_reason_that_we_leave_does_not_hide_a_later_failure_of_the_epilog(ne
     fleet[A].set_fault("epilog")
     fleet.clock.advance(2 * HOUR)
     assert fleet.reason(A) == "Epilog error"
+
+
+@not_yet("the limit of a year is taken at its word, so the node is reserved for next year and goes on starting jobs")
+def test_a_job_without_a_limit_gets_a_drain_also_if_backfill_has_started_it(fleet):
+    fleet.submit(A, HOUR, 365 * 24 * 60)  # what backfill makes of no limit
+    fleet.play(wait=False)
+    assert (fleet.state(A), fleet.reservations()) == ("MIXED+DRAIN", [])

@@ -56,6 +56,19 @@ def test_a_drain_during_a_rollback_does_not_hide_the_failure(fleet):
     assert (run.outcomes, A in run.stopped) == (["held"], True)
 
 
+def test_a_drain_on_a_node_that_does_not_come_back_does_not_hide_the_failure(fleet):
+    fleet[A].set_fault("no_boot")
+    fleet.when("reboot", A, lambda: fleet.drain(A, "does not boot"))
+    run = fleet.play()
+    assert (run.outcomes, A in run.stopped, fleet.reason(A)) == (["held"], True, "does not boot")
+
+
+def test_a_drain_while_the_probes_job_waits_cancels_it_at_once(fleet):
+    fleet.when("resume", A, lambda: fleet.drain(A, "fan"), delay=0)
+    assert (fleet.play().outcomes, fleet.reason(A)) == (["held"], "fan")
+    assert fleet.times("cancel")[0] - fleet.times("submit")[0] < 60
+
+
 def test_a_prolog_that_fails_on_the_new_driver_stops_the_rollout(new_fleet, release):
     fleet = new_fleet(2, release=release)
     for node in (A, B):

@@ -68,7 +68,8 @@ def test_a_drained_node_finishes_its_job_and_starts_no_other(site):
 
 def test_a_suspended_job_holds_a_node_that_looks_idle(site):
     job = site.occupy()
-    assert site.slurm.jobs(site.node)[0].end is None
+    end = site.slurm.jobs(site.node)[0].end
+    assert end is None or end > site.now() + YEAR - HOUR  # backfill gives a job without a limit one of a year
     site.command(f"scontrol suspend {job}")
     site.shows("IDLE")
     assert [(each.state, each.end) for each in site.slurm.jobs(site.node)] == [("SUSPENDED", None)]
