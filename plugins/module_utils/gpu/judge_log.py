@@ -100,7 +100,8 @@ def _title(event: Event) -> str:
 
 def _subject(code: str, event: Event) -> str:
     if code in ("kernel_oops", "driver_error", "driver_warning"):
-        return f"{event.kind} {event.where}".strip()
+        # The closed module numbers its functions anew in each release.
+        return re.sub(r"_nv\d+\w*", "_nv", f"{event.kind} {event.where}".strip())
     if code == "sxid_fatal":
         return f"{event.bus_id} {event.number}"
     return str(event.number) if code == "xid_other" else ""

@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe import command
 
-from tests.unit.gate.node import Node, bus, capture, codes, gpu_process, mig, the, uuid
+from tests.unit.gate.node import LOADED, Node, bus, capture, codes, gpu_process, mig, the, uuid
 
 HEALTHY: dict[str, Any] = {}
 BROKEN_DDP = {"ranks": {"all": {"stage": "ddp_init", "error": "RuntimeError: unhandled system error"}}}
@@ -292,3 +292,11 @@ def test_a_cache_that_others_could_change_is_not_used(node: Node) -> None:
 def test_check_mode_creates_no_cache(node: Node) -> None:
     assert node.check(check_mode=True)["probe_ran"]
     assert command.bytecode_folder(None, create=False) is None
+
+
+def test_the_same_lockup_in_the_closed_module_is_not_new_under_another_number(node: Node) -> None:
+    lockup = "watchdog: BUG: soft lockup - CPU#3 stuck for 26s! [x:1]\nRIP: 0010:_nv{}rm+0x1/0x9 [nvidia]\n"
+    node.set_log(LOADED + lockup.format("012345"))
+    baseline = node.read()
+    node.set_log(LOADED + lockup.format("054321"))
+    assert the(node.read(baseline=baseline), "kernel_oops")["preexisting"]

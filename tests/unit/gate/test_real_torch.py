@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from ansible_collections.gpufleet.driver.plugins.module_utils.gate import job
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe import command
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.judge import judge_probe
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.layout import Group, Seat
@@ -17,7 +18,8 @@ from ansible_collections.gpufleet.driver.plugins.module_utils.probe.rates import
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.report import Report
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.session import Options, make_plan
 
-from tests.unit.gate.node import REPOSITORY, Node, codes, the, torch_python
+from lab.cluster import wait_for
+from tests.unit.gate.node import REPOSITORY, Node, codes, request, the, torch_python
 
 INCIDENT = "Rank 0 has 34 params, while rank 1 has inconsistent 0 params"
 
@@ -112,6 +114,14 @@ def test_a_frozen_rank_is_reported_with_its_stage_and_leaves_nothing(node: Node,
     assert "rank 0 at stage all_reduce; rank 1 at stage all_gather" in the(result, "rank_hung")["message"]
     assert processes_with(f"frozen-{os.getpid()}") == []
     assert list(scratch.iterdir()) == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends a process with its parent")
+def test_no_rank_of_a_job_outlives_a_killed_launcher(node: Node) -> None:
+    staged = job.stage(request(python=torch_python("launcher_killed@0"), simulate=True))
+    subprocess.run(["/bin/sh", "-c", staged["script"]], cwd="/", check=False)
+    assert codes(job.collect(staged["token"])) == {"probe_killed"}
+    wait_for(lambda: processes_with(staged["token"]) == [], "the ranks to end", 60)
 
 
 @pytest.mark.parametrize(

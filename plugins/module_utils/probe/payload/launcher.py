@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import gc
 import importlib.util
@@ -22,6 +23,7 @@ from .protocol import DONE, Plan, boot_id, describe, marker, send
 GRACE_SECONDS = 2.0  # after one rank fails, for the others to say what they saw
 REAP_SECONDS = 30.0
 POLL_SECONDS = 0.05
+_PR_SET_PDEATHSIG = 1
 
 
 def main(plan_text: str) -> NoReturn:
@@ -62,12 +64,13 @@ def _launch(plan: Plan, folder: Path, deadline: float, tell: Callable[..., None]
     tell(stage="ranks", facts={"devices": plan.devices})
     reader, writer = os.pipe()
     children: dict[int, int] = {}
+    launcher = os.getpid()
     try:
         for number in range(plan.ranks):
             pid = os.fork()
             if pid == 0:
                 try:
-                    signal.alarm(math.ceil(plan.timeout) + 1)  # ends the rank even if the launcher is killed
+                    _end_with(launcher, plan)
                     worker.run(plan, number, folder, functools.partial(send, writer, plan.token, rank=number))
                     # Leaving now would break the others' collectives, and bury the first error under theirs.
                     time.sleep(plan.timeout)
@@ -77,6 +80,15 @@ def _launch(plan: Plan, folder: Path, deadline: float, tell: Callable[..., None]
         tell(ended=_watch(plan, reader, children, deadline, tell))
     finally:
         _end(children, tell)
+
+
+def _end_with(launcher: int, plan: Plan) -> None:
+    """A rank must not stay on its GPU when the launcher is killed. Not every Slurm can find such orphans."""
+    signal.alarm(math.ceil(plan.timeout) + 1)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != launcher:
+        os._exit(1)
 
 
 def _import_too_slow(_signal: int, _frame: object) -> NoReturn:

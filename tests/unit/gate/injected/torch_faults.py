@@ -79,6 +79,7 @@ FAULTS = {
     "full_memory": (torch, "empty", full_memory),
     "upload": (torch.Tensor, "copy_", lambda _r, target, source: source.shape == (32, 4096) and flip_a_bit(target)),
     "crash": (dist, "all_reduce", lambda *_: os.kill(os.getpid(), signal.SIGSEGV)),
+    "launcher_killed": (dist, "all_gather", lambda *_: os.kill(os.getppid(), signal.SIGKILL) or time.sleep(600)),
     "freeze": (dist, "all_gather", lambda *_: os.kill(os.getpid(), signal.SIGSTOP)),
     "nccl_warning": (dist, "init_process_group", warn_from_c),
 }
