@@ -20,19 +20,23 @@ attributes:
     details: O(state=prepared) reports the exact changes and downloads no package.
   diff_mode:
     description: Reports its changes in diff mode.
-    support: none
+    support: partial
+    details: It shows the packages that change, and not the copies that are made or removed.
 options:
   state:
     description:
       - V(prepared) checks the node, plans, and downloads. It leaves the driver alone, so jobs may be running.
       - V(installed) carries out O(plan), holds the driver's packages, and verifies the module and the initramfs.
       - V(rolled_back) restores the packages and holds from before O(plan), and verifies likewise.
-      - V(cleaned) removes the copies of packages that are not installed.
+      - V(cleaned) removes the copies of packages that are not installed, and with them the way back.
     type: str
     choices: [prepared, installed, rolled_back, cleaned]
     required: true
   version:
-    description: A branch such as V("580"), or a full version. Required with O(state=prepared).
+    description:
+      - A branch such as V("580"), or a full version.
+      - Required with O(state=prepared), and with O(state=installed) if there is no O(plan).
+      - With O(state=rolled_back) and no O(plan), the last install is undone only if it was of this version.
     type: raw
   resolved:
     description: The full versions that the rollout has already fixed, by RV(resolution_key).
@@ -63,7 +67,10 @@ options:
     type: bool
     default: false
   plan:
-    description: RV(plan) from O(state=prepared). Required with O(state=installed) and O(state=rolled_back).
+    description:
+      - RV(plan) from O(state=prepared). Whoever gives it must have made sure that the node is empty.
+      - Without it, O(state=installed) prepares first and keeps the plan on the node, where O(state=rolled_back) finds
+        it. Both then refuse to change the packages of a node that has Slurm jobs.
     type: dict
   timeout:
     description: Seconds for the whole call, including the wait for locks, the downloads and the module's build.
@@ -106,24 +113,28 @@ log:
   description: The end of the output of the commands that changed the node, and of a failed build's log.
   type: str
   returned: always
+reboot_needed:
+  description: Whether the driver was changed, or the loaded module is not the one on disk. False unless RV(passed).
+  type: bool
+  returned: always
 resolution_key:
   description: Alike on the nodes for which a branch must resolve alike. Null if the source could not be told.
   type: str
   returned: O(state=prepared)
   sample: ubuntu24.04-x86_64/nvidia/open/580
 version:
-  description: The full version to install. Null if the branch was not resolved.
+  description: The full version to install, or to go back to. Null if the branch was not resolved.
   type: str
-  returned: O(state=prepared)
+  returned: unless O(state=cleaned), or refused with no plan
 installed_version:
-  description: The version of the installed module package, or null.
+  description: The version of the module package that was installed before the call, or null.
   type: str
   returned: O(state=prepared)
 changes:
   description: Each package that changes, with C(name), C(from) and C(to). Null stands for not installed.
   type: list
   elements: dict
-  returned: O(state=prepared)
+  returned: unless O(state=cleaned), or refused with no plan
 can_roll_back:
   description: Whether the node has a copy of every package that would be replaced or removed.
   type: bool
@@ -135,7 +146,7 @@ plan:
 """
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible_collections.gpufleet.driver.plugins.module_utils.packages.states import reach
+from ansible_collections.gpufleet.driver.plugins.module_utils.packages.call import run
 
 
 def main() -> None:
@@ -153,15 +164,11 @@ def main() -> None:
             "plan": {"type": "dict"},
             "timeout": {"type": "int", "default": 3600},
         },
-        required_if=[
-            ("state", "prepared", ["version"]),
-            ("state", "installed", ["plan"]),
-            ("state", "rolled_back", ["plan"]),
-        ],
+        required_if=[("state", "prepared", ["version"])],
         supports_check_mode=True,
     )
     try:
-        module.exit_json(**reach(module.params, module.check_mode))
+        module.exit_json(**run(module.params, module.check_mode))
     except ValueError as error:
         module.fail_json(msg=str(error))
 
