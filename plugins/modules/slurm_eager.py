@@ -18,6 +18,9 @@ attributes:
   check_mode:
     description: Can run in check mode.
     support: full
+  diff_mode:
+    description: Reports its changes in diff mode.
+    support: full
 options:
   state:
     description: Whether jobs get EAGER.
@@ -55,7 +58,7 @@ from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
 from ansible_collections.gpufleet.driver.plugins.module_utils.eager import slurm_conf
-from ansible_collections.gpufleet.driver.plugins.module_utils.eager.mitigation import Mitigation
+from ansible_collections.gpufleet.driver.plugins.module_utils.eager.diff import MitigationWithDiff
 from ansible_collections.gpufleet.driver.plugins.module_utils.findings import passed
 from ansible_collections.gpufleet.driver.plugins.module_utils.gpu.host import nvidia_pci_devices
 from ansible_collections.gpufleet.driver.plugins.module_utils.storage import StorageError
@@ -73,13 +76,17 @@ def main() -> None:
     if module.params["simulate"] and nvidia_pci_devices():
         module.fail_json(msg="A simulation does not change a host that has an NVIDIA device.")
     conf = Path(module.params["slurm_conf"]) if module.params["slurm_conf"] else slurm_conf.find()
-    mitigation = Mitigation(conf, dry_run=module.check_mode)
+    mitigation = MitigationWithDiff(conf, dry_run=module.check_mode)
     try:
         mitigation.apply() if module.params["state"] == "present" else mitigation.remove()
     except (OSError, StorageError) as error:
         module.fail_json(msg=str(error), changed=mitigation.changed)
-    findings = mitigation.findings
-    module.exit_json(changed=mitigation.changed, passed=passed(findings), findings=[one.to_dict() for one in findings])
+    module.exit_json(
+        changed=mitigation.changed,
+        passed=passed(mitigation.findings),
+        findings=[one.to_dict() for one in mitigation.findings],
+        **({"diff": mitigation.diff} if module._diff else {}),  # it may hold all of slurm.conf
+    )
 
 
 if __name__ == "__main__":
