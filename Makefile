@@ -32,7 +32,7 @@ sanity: .venv/test .venv/importer/ready
 	tools/sanity.sh
 
 docs: .venv/run
-	PYTHONPATH=collections python tools/variables_page.py >docs/variables.md
+	PYTHONPATH=collections python tools/variables_page.py
 
 lint: .venv/test
 	ruff check

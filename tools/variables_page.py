@@ -1,35 +1,75 @@
-"""Print docs/variables.md, from the roles' argument specs."""
+"""Write docs/variables.md and each role's defaults, from the roles' argument specs."""
 
 from __future__ import annotations
 
 import json
+import textwrap
+from pathlib import Path
 from typing import Any
 
-from ansible_collections.gpufleet.driver.plugins.plugin_utils.settings.variables import options
+from ansible_collections.gpufleet.driver.plugins.plugin_utils.settings.variables import ROLES, options, role_options
 
-_INTRODUCTION = """# Variables
+_SOURCE = "Made by `make docs` from roles/{}/meta/argument_specs.yml."
+_INTRODUCTION = f"""# Variables
 
-<!-- Made by `make docs` from roles/*/meta/argument_specs.yml. -->
+<!-- {_SOURCE.format("*")} -->
 
-Set them in the inventory or with `-e`. Budgets, the window and the Slurm host are one setting for the fleet; the
-rest may differ from host to host. Durations are written like `90s`, `20m` or `1h30m`, up to 24 hours. Any other
-variable that starts with `driver_update_` or `gpu_check_` is taken for a misspelling, and stops the run.
+Set them in the inventory or with `-e`. Durations are written like `90s`, `20m` or `1h30m`, up to 24 hours.
 
-| Variable | Default | Meaning |
-|---|---|---|
+## The playbooks
+
+Budgets, the window and the Slurm host are one setting for the fleet; the rest may differ from host to host. A variable
+that starts with `driver_update_` or `gpu_check_` and is not on this page is taken for a misspelling, and stops the run.
 """
+_ROLE = """
+## The role `{role}`
+
+These apply when [your own play uses the role](roles.md#{role}). The playbooks ignore them.{more}
+"""
+
+
+def _meaning(option: dict[str, Any]) -> str:
+    choices = ", ".join(f"`{choice}`" for choice in option.get("choices", ()))
+    return f"{option['description']}{f' One of {choices}.' if choices else ''}"
 
 
 def _row(name: str, option: dict[str, Any]) -> str:
     default = option.get("default")
     shown = "" if default is None else f"`{default if isinstance(default, str) else json.dumps(default)}`"
-    choices = ", ".join(f"`{choice}`" for choice in option.get("choices", ()))
-    return f"| `{name}` | {shown} | {option['description']}{f' One of {choices}.' if choices else ''} |\n"
+    return f"| `{name}` | {shown} | {_meaning(option)} |\n"
 
 
-def page() -> str:
-    return _INTRODUCTION + "".join(_row(name, option) for name, option in options().items())
+def _table(listed: dict[str, dict[str, Any]]) -> str:
+    return "\n| Variable | Default | Meaning |\n|---|---|---|\n" + "".join(_row(*each) for each in listed.items())
+
+
+def _page(roles: list[str]) -> str:
+    text = _INTRODUCTION + _table(options())
+    for role in roles:
+        own = {name: option for name, option in role_options(role).items() if name not in options()}
+        more = f" The role also takes the `{role}_` variables above." if own != role_options(role) else ""
+        text += _ROLE.format(role=role, more=more) + _table(own) if own else ""
+    return text
+
+
+def _default(name: str, option: dict[str, Any]) -> str:
+    comment = textwrap.fill(_meaning(option), 120, initial_indent="# ", subsequent_indent="# ", break_on_hyphens=False)
+    # Ansible refuses a null that is required, or not among the choices.
+    unset = "default" not in option and ("choices" in option or option.get("required"))
+    return f"\n{comment}\n" + (f"# {name}:\n" if unset else f"{name}: {json.dumps(option.get('default'))}\n")
+
+
+def _defaults(role: str) -> str:
+    return f"---\n# {_SOURCE.format(role)}\n" + "".join(_default(*each) for each in role_options(role).items())
+
+
+def files() -> dict[Path, str]:
+    roles = sorted(spec.parents[1].name for spec in ROLES.glob("*/meta/argument_specs.yml"))
+    defaults = {ROLES / role / "defaults/main.yml": _defaults(role) for role in roles}
+    return {ROLES.parent / "docs/variables.md": _page(roles), **defaults}
 
 
 if __name__ == "__main__":
-    print(page(), end="")
+    for path, content in files().items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(content)

@@ -21,6 +21,16 @@ from .times import parse_duration, parse_moment
 
 ROLES = Path(__file__).resolve().parents[3] / "roles"
 _PREFIXES = ("driver_update_", "gpu_check_")
+# The playbooks work these out for themselves.
+ROLE_ONLY = (
+    "gpu_check_scope",
+    "gpu_check_baseline",
+    "gpu_check_expected_gpus",
+    "gpu_check_expected_version",
+    "gpu_check_health_check_program",
+    "gpu_check_settle_timeout",
+    "gpu_check_must_pass",
+)
 _LONGEST_DURATION = 86400
 # They may change without making a preflight stale.
 _PER_RUN = ("reset", "wait", "nodes", "slurm_name", "window_start", "window_end")
@@ -31,10 +41,17 @@ class SettingsError(Exception):
 
 
 @functools.cache
-def options() -> dict[str, dict[str, Any]]:
+def role_options(role: str) -> dict[str, dict[str, Any]]:
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    specs = (yaml.load(path.read_bytes(), loader) for path in sorted(ROLES.glob("*/meta/argument_specs.yml")))
-    return {name: option for spec in specs for name, option in spec["argument_specs"]["main"]["options"].items()}
+    spec = yaml.load((ROLES / role / "meta/argument_specs.yml").read_bytes(), loader)
+    return dict(spec["argument_specs"]["main"]["options"])
+
+
+@functools.cache
+def options() -> dict[str, dict[str, Any]]:
+    """The playbooks' settings."""
+    both = {**role_options("driver_update"), **role_options("gpu_check")}
+    return {name: option for name, option in both.items() if name not in ROLE_ONLY}
 
 
 def read_settings(variables: Mapping[str, Any], render: Callable[[Any], Any]) -> dict[str, Any]:
@@ -88,9 +105,10 @@ def _complete(settings: dict[str, Any], addresses: list[str], controller: str | 
 def _misspellings(variables: Mapping[str, Any]) -> list[str]:
     problems = []
     for name in variables:
-        if name not in options() and not name.startswith(("ansible_", "_")):
+        if name not in options() and name not in ROLE_ONLY and not name.startswith(("ansible_", "_")):
             ours = name.startswith(_PREFIXES)
-            close = difflib.get_close_matches(name.lower(), options(), 1, 0.6 if ours else 0.93)
+            known = [*options(), *ROLE_ONLY] if ours else options()
+            close = difflib.get_close_matches(name.lower(), known, 1, 0.6 if ours else 0.93)
             if ours or close:
                 problems.append(f"{name} is not a variable of ours." + (f" Did you mean {close[0]}?" if close else ""))
     return problems

@@ -28,7 +28,7 @@ argument_specs:
       gpu_check_simulate_bug:
         type: bool
         default: false
-        description: In `check.yml`, make torch raise its "inconsistent 0 params" error. Implies simulation.
+        description: In `check.yml` and the role, make torch raise its "inconsistent 0 params" error. Implies simulation.
       gpu_check_timeout:
         type: raw
         default: 5m
@@ -43,3 +43,31 @@ argument_specs:
         default: 0
         choices: [0, 1, 2, 3, 4]
         description: The level of `dcgmi diag` to add to the gate. 0 is none.
+      gpu_check_scope:
+        type: str
+        default: full
+        choices: [full, read, auto, preflight]
+        description: >-
+          How much to check. `full` probes the GPUs, and fails a node that is in use. `read` only reads, which is safe
+          beside jobs. `auto` reads a node that is in use, and probes any other. `preflight` finds out whether the
+          probe could run.
+      gpu_check_baseline:
+        type: dict
+        description: An earlier `gpufleet_check` of the same node. The node must still have what it had then.
+      gpu_check_expected_gpus:
+        type: int
+        description: The number of GPUs that the node must have. Under MIG, count the slices.
+      gpu_check_expected_version:
+        type: raw
+        description: The branch (`"580"`) or full version, in quotes, that must be loaded.
+      gpu_check_health_check_program:
+        type: str
+        description: Slurm's `HealthCheckProgram`, which must exit 0.
+      gpu_check_settle_timeout:
+        type: raw
+        default: 0s
+        description: How long to wait after a reboot for what the baseline had, such as the fabric, daemons and mounts.
+      gpu_check_must_pass:
+        type: bool
+        default: true
+        description: Whether a node that does not pass fails the host. With `false`, read `gpufleet_check.passed`.

@@ -4,3 +4,6 @@ galaxy_info:
   description: Diagnose one GPU node, and change nothing
   license: GPL-3.0-or-later
   min_ansible_version: "2.16"
+
+# Otherwise Ansible skips a second use under `roles:`.
+allow_duplicates: true

@@ -1,8 +1,12 @@
-from pathlib import Path
-
 import pytest
 import yaml
-from ansible_collections.gpufleet.driver.plugins.plugin_utils.settings.variables import SettingsError, read_settings
+from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+from ansible_collections.gpufleet.driver.plugins.plugin_utils.settings.variables import (
+    ROLES,
+    SettingsError,
+    read_settings,
+    role_options,
+)
 
 from tools import variables_page
 
@@ -51,6 +55,7 @@ def test_settings_as_people_type_them(typed, key, value):
         ("driver_update_install_tasks: /no/file.yml", "no file"),
         ("driver_update_max_unavailible: 3", "Did you mean driver_update_max_unavailable"),
         ("drive_update_window_end: 4h", "Did you mean driver_update_window_end"),
+        ("gpu_check_must_pas: true", "Did you mean gpu_check_must_pass"),
         ("gpu_check_simulated: true", "Did you mean gpu_check_simulate"),
     ],
 )
@@ -65,5 +70,27 @@ def test_slurm_may_know_a_host_by_its_address_or_short_name():
     assert "10" not in read("ansible_host: 10.1.2.3")["slurm_names"]
 
 
-def test_the_docs_are_made_from_the_specs():
-    assert (Path(__file__).parents[3] / "docs/variables.md").read_text() == variables_page.page(), "run `make docs`"
+def test_the_roles_own_variables_leave_the_playbooks_settings_alone():
+    theirs = """
+        gpu_check_settle_timeout: 1s
+        gpu_check_scope: read
+        gpu_check_baseline: {}
+        slurm_eager_conf: /etc/other.conf
+        nvidia_driver_version: "590"
+        nvidia_driver_timeout: 1s
+        nvidia_driver_branch: of another collection's role
+    """
+    assert read(theirs) == read("{}")
+    assert read(theirs)["settle_timeout"] == 300
+
+
+def test_the_docs_and_the_defaults_are_made_from_the_specs():
+    made = variables_page.files()
+    assert {path: path.read_text() for path in made} == made, "run `make docs`"
+
+
+@pytest.mark.parametrize("role", sorted(folder.name for folder in ROLES.iterdir()))
+def test_a_roles_defaults_satisfy_its_spec(role):
+    defaults, spec = yaml.safe_load((ROLES / role / "defaults/main.yml").read_text()), role_options(role)
+    assert ArgumentSpecValidator(spec).validate(defaults).error_messages == []
+    assert {name: defaults.get(name) for name in spec} == {name: spec[name].get("default") for name in spec}

@@ -1,0 +1,20 @@
+---
+- name: Check the node
+  gpufleet.driver.gpu_check:
+    scope: "{{ gpu_check_scope }}"
+    python: "{{ gpu_check_python }}"
+    user: "{{ gpu_check_user or omit }}"
+    # Ansible would split one string at its commas.
+    devices: "{{ [gpu_check_devices or []] | flatten }}"
+    commands: "{{ [gpu_check_commands or []] | flatten }}"
+    simulate: "{{ gpu_check_simulate }}"
+    simulate_bug: "{{ gpu_check_simulate_bug }}"
+    timeout: "{{ gpu_check_timeout | gpufleet.driver.seconds }}"
+    dcgm_level: "{{ gpu_check_dcgm_level }}"
+    baseline: "{{ gpu_check_baseline or omit }}"
+    expected_gpus: "{{ gpu_check_expected_gpus or omit }}"
+    expected_version: "{{ gpu_check_expected_version }}"
+    health_check_program: "{{ gpu_check_health_check_program or omit }}"
+    settle_timeout: "{{ gpu_check_settle_timeout | gpufleet.driver.seconds }}"
+  become: "{{ _gpu_check_as_root }}"
+  register: gpufleet_check # noqa: var-naming[no-role-prefix] (gpu_check_ is for settings)

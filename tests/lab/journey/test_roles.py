@@ -1,0 +1,117 @@
+"""The stand-alone roles in a site's own plays: installed, with no ansible.cfg, logging in as a sudoer."""
+
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from lab.cluster import NEW_DRIVER, OLD_DRIVER
+from lab.host import CHECKOUT
+
+A = "somagpu095"
+NEWEST, OLDEST = Path(sys.executable).parent, CHECKOUT / ".venv/oldest/bin"
+DOCS = CHECKOUT / "docs/roles.md"
+STATE = "modinfo -F version nvidia; apt-mark showhold; cat /etc/slurm/slurm.conf; ls /etc/slurm"
+
+CHANGE = """
+    roles:
+      - gpufleet.driver.slurm_eager
+      - {role: gpufleet.driver.nvidia_driver, nvidia_driver_version: 580, nvidia_driver_timeout: 10m}
+    post_tasks:
+      - assert: {that: [gpufleet_eager is changed, gpufleet_driver is changed, gpufleet_driver.reboot_needed]}
+"""
+UNDO = """
+    tasks:
+      - import_role: {name: gpufleet.driver.nvidia_driver}
+        vars: {nvidia_driver_state: rolled_back}
+      - assert: {that: [gpufleet_driver is changed, "gpufleet_driver.version == '570.124.04'"]}
+      - include_role: {name: gpufleet.driver.nvidia_driver}
+        vars: {nvidia_driver_state: rolled_back}
+      - assert: {that: [gpufleet_driver is not changed, not gpufleet_driver.reboot_needed]}
+      - include_role: {name: gpufleet.driver.slurm_eager}
+        vars: {slurm_eager_state: absent}
+"""
+CHECK_TWICE = """
+    tasks:
+      - include_role: {name: gpufleet.driver.gpu_check}
+        vars: {gpu_check_commands: 'test 0,1 = 0,1 -a $UID = 0', gpu_check_devices: '0000:1b:00.0,0000:43:00.0'}
+      - assert: {that: [gpufleet_check.probe_ran]}
+      - block:
+          - import_role: {name: gpufleet.driver.gpu_check}
+            vars: {gpu_check_baseline: "{{ gpufleet_check }}", gpu_check_scope: read, gpu_check_expected_version: 580}
+        rescue:
+          - debug: {msg: "regressed: {{ gpufleet_check.regressed }}"}
+"""
+
+
+class Site:
+    def __init__(self, folder, ansible):
+        self.folder = folder
+        self.env = {"HOME": str(folder), "PATH": f"{ansible}:{os.environ['PATH']}", "LANG": "C.UTF-8"}
+        self.env["ANSIBLE_SSH_CONTROL_PATH_DIR"] = os.path.expanduser("~/.ansible/cp")  # a socket's path must be short
+        self.run("ansible-galaxy", "collection", "build", CHECKOUT)
+        self.run("ansible-galaxy", "collection", "install", *folder.glob("*.tar.gz"))
+
+    def run(self, *argv, rc=0):
+        done = subprocess.run(
+            argv, cwd=self.folder, env=self.env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
+        assert done.returncode == rc, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    def play(self, lab, body, *options, rc=0):
+        text = "- hosts: gpu_nodes\n  gather_facts: false" + textwrap.indent(textwrap.dedent(body), "  ")
+        (self.folder / "site.yml").write_text(text)
+        output = self.run("ansible-playbook", "-i", lab.inventory, "-u", "admin", "site.yml", *options, rc=rc)
+        assert "[WARNING]" not in output  # 2.16.20 calls its own validation of a role's arguments deprecated
+        return output
+
+
+@pytest.mark.parametrize("ansible", [OLDEST, NEWEST], ids=["2.16", "newest"])
+def test_check_change_and_undo(cluster, tmp_path, ansible):
+    site, lab = Site(tmp_path, ansible), cluster()
+    output = site.play(lab, CHECK_TWICE)
+    assert f"fail version_wrong: Driver {OLD_DRIVER} is loaded, not 580. -> " in output
+    assert "regressed: True" in output
+
+    before = lab.run(A, STATE).stdout
+    foreseen = site.play(lab, CHANGE, "--check", "--diff")
+    assert lab.run(A, f"test ! -e /var/lib/gpufleet && {{ {STATE}; }}").stdout == before
+    done = site.play(lab, CHANGE, "--diff")
+    assert done == foreseen
+    assert "+TaskProlog=" in done
+    assert re.search(rf"^\+nvidia-dkms\S* {NEW_DRIVER}", done, re.M)
+    assert lab.run(A, STATE).stdout.startswith(NEW_DRIVER)
+
+    assert "-TaskProlog=" in site.play(lab, UNDO, "--diff")
+    assert lab.run(A, STATE).stdout.replace("gpufleet-task-prolog\n", "") == before
+
+
+def test_what_cannot_be_done_fails_the_host_with_advice(cluster, tmp_path):
+    site, lab = Site(tmp_path, NEWEST), cluster()
+    lab.run(A, "mv /etc/slurm/slurm.conf /srv/lab/; ln -s /srv/lab/slurm.conf /etc/slurm/")
+    job = lab.occupy(A)
+    assert "TaskProlog=<its path>" in site.play(lab, CHANGE, "--tags", "slurm_eager", rc=2)
+    assert "-> Drain the node" in site.play(lab, CHANGE, "--tags", "nvidia_driver", rc=2)
+    assert lab.run(A, STATE).stdout.startswith(OLD_DRIVER)
+
+    only_told = """
+        roles:
+          - {role: gpufleet.driver.gpu_check, gpu_check_must_pass: false, gpu_check_user: ""}
+    """
+    assert "fail node_busy" in site.play(lab, only_told)
+    lab.release(job)
+
+
+def test_the_docs_example_goes_back_on_a_node_that_gets_worse(cluster, tmp_path):
+    site, lab = Site(tmp_path, OLDEST), cluster()
+    example = re.search(r"- hosts: drained_nodes\n  gather_facts: false(.*?)```", DOCS.read_text(), re.S)[1]
+    lab.set_fault(A, "ecc", driver="580")
+    lab.slurm(f"scontrol update nodename={A} state=drain reason=update")
+    output = site.play(lab, example, rc=2)
+    assert ("fail ecc_uncorrected" in output, "The update was undone" in output) == (True, True)
+    assert [version for _node, _moment, version in lab.observe().reboots] == [NEW_DRIVER, OLD_DRIVER]
