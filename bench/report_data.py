@@ -10,7 +10,8 @@ from ansible_collections.gpufleet.driver.plugins.module_utils.gate.baseline impo
 from ansible_collections.gpufleet.driver.plugins.module_utils.gpu.catalog import finding
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.judge import ALL_REDUCE_RATE, LOCAL_RATES
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.rates import NODE
-from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.journal import Journal, Outcome, Rollout
+from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.machine import STEPS
+from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.model import Change, Journal, Outcome, Rollout
 
 START = 1_800_000_000
 OLD, NEW = "570.124.04", "580.105.08"
@@ -30,42 +31,41 @@ def simulated_state(nodes: int, seed: int = 0) -> dict[str, Any]:
     hours = min(0.25 * nodes, 48)
     now = START + int(hours * 3600) + 2400
     journals = [_journal(number, hours, now, chance) for number in range(nodes)]
-    idle = {journal.name: chance.randrange(4000) for journal in journals if journal.events}
+    idle = {journal["name"]: chance.randrange(4000) for journal in journals if journal["events"]}
     rollout = Rollout(started=START, idle_gpu_seconds=idle)
-    return {"now": now, "rollout": asdict(rollout), "journals": [asdict(journal) for journal in journals]}
+    return {"now": now, "rollout": asdict(rollout), "journals": journals}
 
 
-def _journal(number: int, hours: float, now: int, chance: random.Random) -> Journal:
+def _journal(number: int, hours: float, now: int, chance: random.Random) -> dict[str, Any]:
     name, outcome = f"gpu{number + 1:03}", ODD_ONES.get(number % PERIOD, "updated")
-    journal = Journal(name, name, "580", simulated=True, outcome=outcome, version=NEW, from_version=OLD)
-    journal.model, journal.gpus = MODEL, GPUS
+    driver = Change("driver", OLD, NEW)
+    journal = asdict(Journal(name, name, "580", True, "in_service", outcome=outcome, model=MODEL, gpus=GPUS))
+    events: list[dict[str, Any]] = []
+    journal.update(events=events, changes=[asdict(driver)])
     if outcome == "skipped":
-        journal.cause, journal.action = "Drained by somebody else: fan swap", "Run again once it is resumed."
-        return journal
-    journal.events.append({"at": START, "step": "reserved", "text": ""})
+        return {**journal, "cause": "Drained by somebody else: fan swap", "action": "Run again once it is resumed."}
+    events.append({"at": START, "step": "reserved", "text": ""})
     if outcome == "waiting":
-        journal.cause = "Job 48211 is running."
-        return journal
+        return {**journal, "state": "waiting", "cause": "Job 48211 is running."}
     at = now - 500 if outcome == "updating" else START + 90 + int(chance.random() ** 1.5 * hours * 3600)
     failed = outcome in ("held", "rolled_back")
     slow = number % PERIOD == SLOW_NODE
     for step, seconds in {"draining": 30, **_UPDATE, **(_ROLLBACK if failed else {})}.items():
         if step == "job" and failed:
             continue
-        journal.events.append({"at": at, "step": step, "text": ""})
+        events.append({"at": at, "step": step, "text": ""})
         at += int(seconds * chance.uniform(0.85, 1.15))
         if at > now:
-            journal.phase, journal.step = "taken", step
-            return journal
+            return {**journal, "state": step if step in STEPS else "install"}
         if "check" in step:
             sick = failed and (step == "check_after" or (outcome == "held" and step != "check_before"))
-            journal.results[step] = _check(name, NEW if step == "check_after" else OLD, sick, slow, chance)
-    journal.events.append({"at": at, "step": outcome, "text": ""})
-    journal.changes = [{"name": package, "from": f"{OLD}-1", "to": f"{NEW}-1"} for package in _PACKAGES]
+            journal["results"][step] = _check(name, NEW if step == "check_after" else OLD, sick, slow, chance)
+    events.append({"at": at, "step": outcome, "text": ""})
+    journal["changes"][0]["packages"] = [{"name": each, "from": f"{OLD}-1", "to": f"{NEW}-1"} for each in _PACKAGES]
     if failed:
-        journal.failure, journal.phase = True, "held" if outcome == "held" else "in_service"
-        journal.cause = f"Xid 120 on {NEW}{', and on the old driver too' if outcome == 'held' else ''}."
-        journal.action = "Send the evidence folder to the vendor."
+        journal.update(failure=True, state="held" if outcome == "held" else "in_service")
+        journal["cause"] = f"Xid 120 on {NEW}{', and on the old driver too' if outcome == 'held' else ''}."
+        journal["action"] = "Send the evidence folder to the vendor."
     return journal
 
 

@@ -13,5 +13,5 @@
     - name: Stop it, and give back the nodes that it has not touched
       gpufleet.driver.rollout:
         step: abort
-      delegate_to: "{{ lookup('gpufleet.driver.run_state', 'host', inventory_hostname).slurm_host }}"
+      delegate_to: "{{ ansible_facts.gpufleet_settings.slurm_host }}"
       become: true

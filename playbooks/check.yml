@@ -14,33 +14,40 @@
         step: select
       run_once: true # noqa: run-once[task]
 
-# Each node has a fork to itself, so that it is borrowed from Slurm only for its own check.
+# Each node has a fork to itself, so that it is reserved only for its own check.
 - name: Check each node
-  hosts: "{{ lookup('gpufleet.driver.run_state', 'hosts', 'selected') }}"
+  hosts: "{{ groups.get('gpu_nodes', groups.all) or 'localhost' }}"
   gather_facts: false
   strategy: host_pinned
   ignore_unreachable: true
-  vars:
-    # This host's checked settings, with what the last step has said to do next.
-    _gpu_check_node: "{{ lookup('gpufleet.driver.run_state', 'host', inventory_hostname) }}"
   tasks:
-    - name: Borrow the node from Slurm, if it is idle
-      gpufleet.driver.rollout:
-        step: borrow
-      delegate_to: "{{ _gpu_check_node.lender }}"
+    - name: Leave out the nodes that have no part in this
+      ansible.builtin.meta: end_host
+      when: not ansible_facts.gpufleet_settings.selected
+
+    - name: Reserve the node in Slurm, if it is idle
+      gpufleet.driver.diagnosis:
+        step: reserve
+      delegate_to: "{{ ansible_facts.gpufleet_settings.asked_host }}"
       become: true
 
     - name: Probe it, or only read it
-      gpufleet.driver.rollout:
-        step: check
-      become: "{{ _gpu_check_node.check_as_root }}"
-      timeout: "{{ _gpu_check_node.check_seconds }}"
-      ignore_errors: true # noqa: ignore-errors (the node must be handed back)
+      ansible.builtin.import_role:
+        name: gpufleet.driver.gpu_check
+        tasks_from: check
+        rolespec_validate: false
+      vars:
+        gpu_check_scope: "{{ ansible_facts.gpufleet_step.scope }}"
+        gpu_check_expected_gpus: "{{ ansible_facts.gpufleet_step.gpus }}"
+        gpu_check_health_check_program: "{{ ansible_facts.gpufleet_step.health_check_program }}"
+      timeout: "{{ ansible_facts.gpufleet_settings.check_seconds }}"
+      ignore_errors: true # noqa: ignore-errors (the node must be released)
 
-    - name: Hand it back, and tell what was found
-      gpufleet.driver.rollout:
+    - name: Release it, and tell what was found
+      gpufleet.driver.diagnosis:
         step: diagnose
-      delegate_to: "{{ _gpu_check_node.lender }}"
+        result: "{{ gpufleet_check }}"
+      delegate_to: "{{ ansible_facts.gpufleet_settings.asked_host }}"
       become: true
 
 - name: Close the run
@@ -48,6 +55,6 @@
   gather_facts: false
   tasks:
     - name: Sum up
-      gpufleet.driver.rollout:
+      gpufleet.driver.diagnosis:
         step: sum_up
       run_once: true # noqa: run-once[task]

@@ -15,18 +15,33 @@
       run_once: true # noqa: run-once[task]
 
 - name: Apply or remove the mitigation
-  hosts: "{{ lookup('gpufleet.driver.run_state', 'hosts', 'selected') }}"
+  hosts: "{{ groups.get('gpu_nodes', groups.all) or 'localhost' }}"
   gather_facts: false
-  become: true
   ignore_unreachable: true
   tasks:
-    - name: Set the mitigation
-      ansible.builtin.import_role:
-        name: gpufleet.driver.driver_update
-        tasks_from: eager
-        rolespec_validate: false
+    - name: Leave out the nodes that have no part in this
+      ansible.builtin.meta: end_host
+      when: not ansible_facts.gpufleet_settings.selected
 
+    - name: Set the mitigation
+      gpufleet.driver.slurm_eager:
+        state: "{{ ansible_facts.gpufleet_settings.eager | ternary('present', 'absent') }}"
+        slurm_conf: "{{ ansible_facts.gpufleet_settings.slurm_conf or omit }}"
+        simulate: "{{ ansible_facts.gpufleet_settings.simulate }}"
+      become: true
+      register: gpufleet_eager
+      ignore_errors: true # noqa: ignore-errors (the table tells)
+
+    - name: Tell what came of it
+      gpufleet.driver.diagnosis:
+        step: tell_of_eager
+        result: "{{ gpufleet_eager }}"
+
+- name: Close the run
+  hosts: "{{ groups.get('gpu_nodes', groups.all) or 'localhost' }}"
+  gather_facts: false
+  tasks:
     - name: Sum up
-      gpufleet.driver.rollout:
+      gpufleet.driver.diagnosis:
         step: sum_up
       run_once: true # noqa: run-once[task]

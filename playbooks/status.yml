@@ -13,5 +13,5 @@
     - name: Read the state, and write the report
       gpufleet.driver.rollout:
         step: status
-      delegate_to: "{{ lookup('gpufleet.driver.run_state', 'host', inventory_hostname).slurm_host }}"
+      delegate_to: "{{ ansible_facts.gpufleet_settings.slurm_host }}"
       become: true

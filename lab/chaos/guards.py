@@ -34,16 +34,21 @@ class Guard:
 
 
 GUARDS = (
-    Guard("reading the reason", {"rollout/custody.is_somebody_elses": False}, "admin_drain@install", "drain was lost"),
+    Guard(
+        "reading the reason", {"rollout/slurm_node.is_somebody_elses": False}, "admin_drain@install", "drain was lost"
+    ),
     Guard(
         "looking for jobs",
-        {"rollout/custody.what_occupies": None, "gpu/host.job_steps": []},
+        {"rollout/slurm_node.what_occupies": None, "gpu/host.job_steps": []},
         "admin_reopen@check_before",
         "a job was killed",
     ),
     Guard(
         "the verdict of a check",
-        {"rollout/results.from_task": "dict(task, passed=True, findings=[])"},
+        {
+            "rollout/results.from_task": "dict(task, passed=True, findings=[])",
+            "rollout/machine._if_it_is_proof": "check",
+        },
         "garbage@reserved",
         "unaccepted node",
     ),
@@ -54,7 +59,7 @@ GUARDS = (
         "budget was exceeded",
         nodes=2,
     ),
-    Guard("deleting our reservation", {"rollout/custody.unreserve": None}, "admin_resume@install", "left behind"),
+    Guard("deleting our reservation", {"rollout/slurm_node.unreserve": None}, "admin_resume@install", "left behind"),
 )
 
 

@@ -179,8 +179,8 @@ def truncate_journal(stage: Stage) -> None:
 
 def write_newer_journal(stage: Stage) -> None:
     edit = f"""flock {STATE}/lock sed -i 's/"format": %s,/"format": %s,/' {_JOURNAL}"""
-    stage.slurm(edit % (1, 99))
-    stage.cure.callback(stage.slurm, edit % (99, 1))  # stands for upgrading the collection
+    stage.slurm(edit % (2, 99))
+    stage.cure.callback(stage.slurm, edit % (99, 2))  # stands for upgrading the collection
     stage.cure.callback(_require_refusal, stage)
 
 

@@ -15,8 +15,9 @@ def reached(node: str, moment: str) -> bool:
     if moment == "preflight" or not file.exists():
         return moment == "preflight" and (STATE / "rollout.json").exists()
     journal = json.loads(file.read_bytes())
-    leg = "rollback_" if journal["rolling_back"] else ""
-    return moment in (leg + journal["step"], *(event["step"] for event in journal["events"]))
+    prefix = "rollback_" if journal["direction"] == "back" else ""
+    begun = journal["began"] is not None or journal["state"] == "tidy"
+    return moment in (prefix + journal["state"] * begun, *(event["step"] for event in journal["events"]))
 
 
 if __name__ == "__main__":

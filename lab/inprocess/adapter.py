@@ -1,24 +1,29 @@
 """The controller's part of each playbook, played against the real code of the Slurm host.
 
-This is the only file that knows the calls of `module_utils/rollout` and what their answers hold. It follows
-`plugin_utils/run`, with a fork for every node.
+This is the only file that knows the calls of `module_utils/rollout` and what their answers hold. The roster and the
+choice of each next step are the real ones. The waiting and the role's tasks are played after `plugin_utils/run`.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import heapq
 import json
-from typing import Any, Dict, Generator, Mapping, Sequence
-from unittest import mock
+from typing import Any, Dict, Generator, Iterable, Mapping, Sequence
 
 from ansible_collections.gpufleet.driver.plugins.module_utils.rollout import calls, results
 from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.context import RolloutError
-from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.settings import FleetSettings, NodeSettings
+from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.settings import FleetSettings
 from ansible_collections.gpufleet.driver.plugins.module_utils.slurm.client import SlurmError
 from ansible_collections.gpufleet.driver.plugins.module_utils.storage import StorageError
+from ansible_collections.gpufleet.driver.plugins.plugin_utils.run import next_step
+from ansible_collections.gpufleet.driver.plugins.plugin_utils.run.node_steps import PATIENCE, STILL_SURE_SECONDS
+from ansible_collections.gpufleet.driver.plugins.plugin_utils.run.roster import Roster
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.settings.variables import options, read_settings
 
 from . import modules
+from .clock import DAY
 from .host import SlurmHost
 from .machine import Machine
 from .modules import Step
@@ -29,24 +34,26 @@ _START_SECONDS = 3
 _RETRY_SECONDS = 12  # a command takes 9 s to find that Slurm is away
 _BOOT_POLL_SECONDS = 10
 _LONGEST_PAUSE = 20  # the real one is shorter, and would make a long wait most of a test
-_IN_SERVICE = ("updated", "validated", "rolled_back")
+# The lines of the role's main.yml, each with the steps that its tasks take in turn.
+_LINES: Sequence[tuple[str, Sequence[Sequence[str]]]] = (
+    *((line, [[line]]) for line in ("check_before", "mitigate", "install")),
+    ("reboot", [["reboot", "reconnect"], ["after_reboot"]]),
+    ("check_after", [["check_after"]]),
+    ("job", [["stage_job"], ["restart_slurmd"], ["job"]]),
+    *((line, [[line]]) for line in ("unmitigate", "roll_back")),
+    ("end", [[name] for name in ("resume", "hold", "evidence", "tidy", "after_resume")]),
+)
+_CONFIRMED = ("check_before", "install", "reboot", "check_after", "roll_back")
 
 
 class _CallFailed(Exception):
     pass
 
 
-def prepare_host(host: SlurmHost) -> None:
-    # A call that would sleep returns instead, so that the other forks go on meanwhile.
-    host.enter_context(mock.patch.object(calls, "_WAIT_PER_CALL", -1))
-
-
 @functools.lru_cache(maxsize=None)
 def _read_settings(host: str, given: str) -> Answer:
     variables = {"inventory_hostname": host}
     for name, value in json.loads(given).items():
-        if name.endswith("_tasks") and name not in ("install_tasks", "rollback_tasks"):
-            raise NotImplementedError(f"the site's {name} are not played")
         prefix = "driver_update_" if f"driver_update_{name}" in options() else "gpu_check_"
         variables[prefix + name] = __file__ if name.endswith("_tasks") else value  # any file that exists
     return read_settings(variables, lambda value: value)
@@ -62,6 +69,7 @@ class Controller:
         *,
         check_mode: bool = False,
         loses_answers: bool = False,
+        forks: int = 5,
         offered: Mapping[str, str] = modules.VERSIONS,
         window_start: int | None = None,
         window_end: int | None = None,
@@ -75,12 +83,7 @@ class Controller:
         self._fleet = {key: first[key] for key in FleetSettings.__dataclass_fields__}
         self._fleet.update(state_dir=str(host.folder), window_start=window_start, window_end=window_end)
         self._holders: dict[str, str] = {}
-        self._entries: dict[str, Answer] = {}
-        self._ours: dict[str, bool] = {}
-        self._attended: dict[str, str] = {}
-        self._served: set[str] = set()
-        self._tidied: list[str] = []
-        self._next_poll = 0
+        self._roster = Roster.of(self._settings, forks, first["wait"])
 
     def play(self, playbook: str) -> Fork:
         yield _START_SECONDS
@@ -90,153 +93,165 @@ class Controller:
             self._run.error = str(error)
 
     def _update(self) -> Fork:
+        roster = self._roster
         self._holders = (yield from self._ask("holders"))["holders"]
-        opened = yield from self._ask("open", {"nodes": [self._node(name) for name in self._machines]})
-        for name, answer in opened["nodes"].items():
-            self._tell(name, answer["verdict"])
-            if answer["todo"]:
-                self._run.start_fork(self._preflight(name, answer, opened))
-        while self._run.forks > 1:
-            yield 4
-        nodes = (yield from self._ask("enrol", {"entries": list(self._entries.values())}))["nodes"]
-        for name, answer in nodes.items():
-            self._tell(name, answer["verdict"] or {"outcome": "planned"})
-            if answer["todo"]:
-                self._ours[name] = answer["ours"]
-                if self.settings["wait"] or answer["ours"] or answer["could_start"]:
-                    self._attended[name] = self.settings["version"]
-                else:
-                    del self._run.told[name]
+        opened = yield from self._ask("open", {"nodes": [member.settings for member in roster.members.values()]})
+        roster.opened(opened)
+        tasks: dict[str, Answer] = {name: {} for name in self._machines}
+        preparing = [name for name, member in roster.members.items() if member.todo == "prepare"]
+        yield from _together(self._preflight(name, tasks[name], opened["resolved"]) for name in preparing)
+        entries = [entry for name in self._machines if (entry := roster.entry(name, tasks[name]))]
+        roster.admitted((yield from self._ask("admit", {"entries": entries})))
         if not self._check_mode:
-            yield from self._serve()
+            for name in roster.hosts("waiting"):
+                yield from self._before_take(name)
+            while roster.hosts("waiting", "taken"):
+                yield from self._pass()
+            self._tell_verdicts()
             yield from self._poll(patient=False)
-        yield from self._status(keep=True)
+        yield from self._status()
+        self._tell_verdicts()
+
+    def _tell_verdicts(self) -> None:
+        for name, member in self._roster.members.items():
+            self._tell(name, member.verdict or ({"outcome": "planned"} if self._check_mode else None))
 
     def _abort(self) -> Fork:
         self._holders = (yield from self._ask("holders"))["holders"]
         yield from self._ask("abort")
         yield from self._status()
 
-    def _status(self, keep: bool = False) -> Fork:
+    def _status(self) -> Fork:
         state = (yield from self._ask("status"))["state"]
         self._run.stopped = state["rollout"]["stopped"]
         for journal in state["journals"]:
-            if journal["name"] in self._machines and not (keep and journal["name"] in self._run.told):
+            if journal["name"] in self._machines:
                 self._tell(journal["name"], journal)
 
     def _check(self) -> Fork:
         for name, machine in self._machines.items():
-            loan = yield from self._ask("borrow", {"node": self._node(name), "slurm_optional": False})
-            self._run.told[name] = Told("read only", loan["why"])
-            if loan["scope"] != "read":
+            visit = yield from self._ask(
+                "reserve", {"node": self._roster.members[name].settings, "slurm_optional": False}
+            )
+            self._run.told[name] = Told("read only", visit["why"])
+            if visit["scope"] != "read":
                 self._run.told[name] = Told(
                     "passed" if (yield from modules.check(machine, None))["passed"] else "failed"
                 )
-            if loan["borrowed"]:
-                yield from self._ask("hand_back", {"name": name}, patient=True)
+            if visit["reserved"]:
+                yield from self._ask("release", {"name": name}, patient=True)
 
-    def _preflight(self, name: str, answer: Answer, opened: Answer) -> Fork:
-        entry, machine = {"name": name, "settings": self._node(name), "since": opened["now"]}, self._machines[name]
-        if answer["todo"] == "prepare":
-            ran = {"info": (yield from modules.info(machine))}
-            accepted = answer["accepted_version"]
-            if accepted and ran["info"].get("driver_version") == accepted:
-                self._run.told[name] = Told("current")
-                if answer["untidy"]:
-                    self._entries[name] = entry
+    def _preflight(self, name: str, ran: Answer, resolved: dict[str, str]) -> Fork:
+        machine = self._machines[name]
+        ran["info"] = yield from modules.info(machine)
+        if "hostname" in ran["info"] and ran["info"]["driver_version"] != self._roster.members[name].accepted_version:
+            ran["check"] = yield from modules.preflight(machine)
+            if ran["check"].get("passed") and not self.settings["site_install"]:
+                ran["packages"] = yield from modules.prepare(machine, self.settings["version"], resolved, self._offered)
+
+    def _before_take(self, name: str) -> Fork:
+        if self.settings["site_before_take"] and self._machines[name].has("site_objects"):
+            request = {"name": name, "cause": "the site's task failed", "action": "Correct it."}
+            self._roster.end_pass(name, {**next_step.NOTHING, **(yield from self._ask("refuse", request, True))})
+
+    def _pass(self) -> Fork:
+        """As in the role's main.yml, each line waits for the slowest node."""
+        roster = self._roster
+        try:
+            yield from self._wait()
+        except _CallFailed as error:
+            list(roster.give_up(error))
+        roster.passes += 1
+        steps = {name: next_step.from_answer(roster.members[name].answer or {}, self.settings) for name in roster.ready}
+        sure_at = dict.fromkeys(steps, self._run.clock.now)
+        for line, names in _LINES:
+            for name in [name for name, step in steps.items() if step["line"] == line and line in _CONFIRMED]:
+                if self._run.clock.now - sure_at[name] >= STILL_SURE_SECONDS:
+                    steps[name] = yield from self._advance(name, {}, patience=0)
+            for due in names:
+                yield from _together(self._take(name, steps, sure_at) for name in steps if steps[name]["name"] in due)
+        for name, step in steps.items():
+            roster.end_pass(name, step)
+
+    def _wait(self) -> Fork:
+        roster, next_poll = self._roster, 0
+        while roster.hosts("waiting", "taken"):
+            yield from self._advance_some()
+            if self._run.clock.now >= next_poll:
+                taken = roster.hosts("taken")
+                yield from self._poll(patient=True)
+                next_poll = self._run.clock.now + self.settings["poll_interval"]
+                if roster.hosts("taken") != taken:
+                    yield from self._advance_some()
+            if roster.ready:
                 return
-            if "hostname" in ran["info"]:
-                ran["check"] = yield from modules.preflight(machine)
-                if ran["check"].get("passed") and not self.settings["site_install"]:
-                    target = self.settings["version"]
-                    ran["packages"] = yield from modules.prepare(machine, target, opened["resolved"], self._offered)
-            step = {"info": "node_info"}
-            entry["preflight"] = {key: results.from_task(step.get(key, "preflight"), ran[key]) for key in ran}
-        self._entries[name] = entry
+            yield min(next_poll - self._run.clock.now, _LONGEST_PAUSE if roster.hosts("taken") else DAY)
 
-    def _serve(self) -> Fork:
-        while self._attended or self._run.forks > 1:
-            if self._attended and self._run.clock.now >= self._next_poll:
-                try:
-                    yield from self._poll(patient=True)
-                except _CallFailed as error:
-                    for name in list(self._attended):
-                        self._give_up(name, error)
-            yield 5
+    def _advance_some(self) -> Fork:
+        request = self._roster.advance_request()
+        if request:
+            list(self._roster.advanced((yield from self._ask("advance_some", request, patient=True))))
 
     def _poll(self, patient: bool) -> Fork:
-        request = {
-            "attended": self._attended,
-            "wanted": [] if self.settings["wait"] else sorted(self._ours),
-            "coming": [name for name, ours in self._ours.items() if ours and name not in self._served],
-            "tidied": self._tidied,
-        }
-        reply = yield from self._ask("poll", request, patient)
-        self._holders, self._tidied = reply["holders"], []
-        self._next_poll = self._run.clock.now + self.settings["poll_interval"]
-        for name, answer in reply["nodes"].items():
-            if "wait" not in answer:
-                del self._attended[name]
-                self._served.add(name)
-                self._tell(name, answer.get("verdict"))
-                self._run.start_fork(
-                    self._journey(name) if "yours" in answer else self._tidy(name, answer.get("untidy"))
-                )
+        reply = yield from self._ask("poll", self._roster.poll_request(), patient)
+        self._holders = reply["holders"]
+        list(self._roster.polled(reply))
 
-    def _journey(self, name: str) -> Fork:
-        report: Answer = {}
-        waits = 0
+    def _take(self, name: str, steps: dict[str, Answer], sure_at: dict[str, int]) -> Fork:
+        step, machine = steps[name], self._machines[name]
+        if step["name"] in ("resume", "hold"):
+            steps[name] = yield from self._advance(name, {"told_to": step["name"]})
+        elif step["verdict"]:
+            lost = step["name"] == "tidy" and "unreachable" in (yield from modules.clean(machine))
+            steps[name] = next_step.following({**step, "name": None, "then": []} if lost else step, self.settings)
+        else:
+            result = results.from_task(step["name"], (yield from self._work(machine, step)))
+            steps[name] = yield from self._advance(name, {"turn": step["turn"], "result": result})
+        sure_at[name] = self._run.clock.now
+
+    def _advance(self, name: str, report: Answer, patience: int = PATIENCE) -> Generator[int, None, Answer]:
+        request = {"name": name, "node": self._roster.members[name].settings, **report}
+        give_up, waits = self._run.clock.now + patience, 0
         while True:
             try:
-                answer = yield from self._ask("advance", {"name": name, "node": self._node(name), **report}, True)
+                answer = yield from self._ask("advance", request, patient=True)
             except _CallFailed as error:
-                return self._give_up(name, error)
-            if "verdict" in answer:
-                break
-            if "wait" in answer:
-                report, waits = {}, waits + 1
-                yield min(2 + waits, _LONGEST_PAUSE)
-                continue
-            waits = 0
-            result = results.from_task(answer["step"], (yield from self._work(self._machines[name], answer)))
-            report = {"finished": answer["step"], "rolling_back": answer["rolling_back"], "result": result}
-        outcome, self._next_poll = answer["verdict"]["outcome"], 0
-        self._tell(name, answer["verdict"])
-        if outcome in ("updated", "validated") and answer["target"] != self.settings["version"]:
-            self._run.told[name] = Told("waiting", f"an earlier run's update to {answer['target']} came first")
-        return (yield from self._tidy(name, outcome))
+                return next_step.given_up(error)
+            if not answer.get("is_brief") or self._run.clock.now >= give_up:
+                return next_step.from_answer(answer, self.settings)
+            waits += 1
+            yield min(2 + waits, _LONGEST_PAUSE)
 
-    def _tidy(self, name: str, outcome: str | None) -> Fork:
-        if outcome in _IN_SERVICE and "passed" in (yield from modules.clean(self._machines[name])):
-            self._tidied.append(name)
-
-    def _work(self, machine: Machine, answer: Answer) -> Step:
-        step = answer["step"]
-        if step in ("check_before", "check_after"):
-            return modules.check(machine, answer["baseline"])
-        if step in ("mitigate", "unmitigate"):
-            return modules.set_eager(machine, step == "mitigate")
-        if step == "install":
-            version = answer["install_version"]
-            return modules.install(machine, self._offered.get(version, version))
-        if step in ("reboot", "reconnect"):
-            return self._reboot(machine, answer)
+    def _work(self, machine: Machine, step: Answer) -> Step:
+        name = step["name"]
+        if name in ("check_before", "check_after"):
+            return modules.check(machine, step["baseline"], self.settings["simulate"])
+        if name in ("mitigate", "unmitigate"):
+            return modules.set_eager(machine, name == "mitigate")
+        if name in ("install", "roll_back"):
+            return modules.install(machine, self._offered.get(step["version"], step["version"]))
+        if step["site_tasks"]:
+            return modules.site_reboot(machine, step["leftover_steps"]) if name == "reboot" else modules.site(machine)
+        if name in ("reboot", "reconnect"):
+            return self._reboot(machine, step)
         others = {"stage_job": modules.stage_job, "job": modules.collect_job, "restart_slurmd": modules.restart_slurmd}
-        return others[step](machine)
+        return others[name](machine)
 
-    def _reboot(self, machine: Machine, answer: Answer) -> Step:
-        give_up, leave = self._run.clock.now + self.settings["reboot_timeout"], None
-        while self._run.clock.now < give_up:
+    def _reboot(self, machine: Machine, step: Answer) -> Step:
+        patience = 0 if step["is_retry"] else min(PATIENCE, self.settings["reboot_timeout"])
+        give_up, leave = self._run.clock.now + patience, step["leave"] if step["name"] == "reboot" else None
+        while True:
             result = yield from (
-                modules.reboot(machine, leave, answer["despite_jobs"]) if leave else modules.boot_id(machine)
+                modules.reboot(machine, leave, step["leftover_steps"]) if leave else modules.boot_id(machine)
             )
-            if result.get("passed") and answer["step"] == "reboot" and not leave:
+            if result.get("passed") and step["name"] == "reboot" and not leave:
                 leave = result["boot_id"]
             elif result.get("passed") is False or result.get("boot_id") not in (None, leave):
                 return result
+            elif self._run.clock.now >= give_up:
+                return {"pending": True, "msg": "ssh: the connection failed", "leaving": leave}
             else:
                 yield _BOOT_POLL_SECONDS
-        return {"failed": True, "msg": "ssh: the connection failed"}
 
     def _ask(self, call: str, request: Answer | None = None, patient: bool = False) -> Generator[int, None, Answer]:
         give_up = self._run.clock.now + (self.settings["slurm_timeout"] if patient else 0)
@@ -262,14 +277,18 @@ class Controller:
         answer = calls.call(call, self._fleet, run, json.loads(json.dumps(request)), self._check_mode)
         return dict(json.loads(json.dumps(answer)))
 
-    def _node(self, name: str) -> Answer:
-        return {key: self._settings[name][key] for key in NodeSettings.__dataclass_fields__}
-
     def _tell(self, name: str, verdict: Mapping[str, Any] | None) -> None:
         if verdict:
             self._run.told[name] = Told(verdict["outcome"], verdict.get("cause", ""), verdict.get("action", ""))
 
-    def _give_up(self, name: str, error: _CallFailed) -> None:
-        self._attended.pop(name, None)
-        self._served.add(name)
-        self._run.told[name] = Told("updating", str(error), "Run again to carry on.")
+
+def _together(forks: Iterable[Fork]) -> Fork:
+    """Run them side by side, until the last has ended."""
+    due, now = [(0, number, fork) for number, fork in enumerate(forks)], 0
+    while due:
+        moment, number, fork = heapq.heappop(due)
+        if moment > now:
+            yield moment - now
+        now = moment
+        with contextlib.suppress(StopIteration):
+            heapq.heappush(due, (now + next(fork), number, fork))

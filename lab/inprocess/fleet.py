@@ -33,7 +33,7 @@ class Fleet:
         self._budget = 1
 
     def __enter__(self) -> Fleet:
-        adapter.prepare_host(self.host.__enter__())
+        self.host.__enter__()
         return self
 
     def __exit__(self, *_error: object) -> None:

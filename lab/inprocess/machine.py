@@ -24,6 +24,7 @@ FAULTS = {
     "leftover_step": "Slurm has forgotten a step daemon, which stays until the next boot",
     "build_fails": "installing the version fails half-way",
     "package_lock": "an install cannot begin",
+    "site_objects": "the site's own tasks fail",
     "no_way_in": "ssh fails",
     "no_boot": "it stays off after a reboot",
     "slurmd_not_started": "slurmd does not start at boot",

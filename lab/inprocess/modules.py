@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from typing import Any, Callable, Dict, Generator
 
-from .machine import PROBE_SCRIPT, Machine
+from .machine import BOOT_SECONDS, PROBE_SCRIPT, Machine
 
 Result = Dict[str, Any]
 Step = Generator[int, None, Result]
@@ -82,7 +82,7 @@ def prepare(machine: Machine, target: str, resolved: dict[str, str], offered: di
 
 
 @_over_ssh(20)
-def check(machine: Machine, baseline: Result | None) -> Result:
+def check(machine: Machine, baseline: Result | None, simulated: bool = False) -> Result:
     machine.record.note("product", "check" if baseline else "baseline", machine.name, machine.driver)
     if machine.has("check_crashes"):
         return {"failed": True, "msg": "MODULE FAILURE"}
@@ -101,6 +101,8 @@ def check(machine: Machine, baseline: Result | None) -> Result:
         driver_version=machine.driver,
         boot_id=machine.boot_id,
         mitigated=machine.eager,
+        simulated=simulated,
+        job_steps=sorted(machine.step_daemons()),
         evidence={"faults": [code for code, _message in failures]},
     )
     for finding in result["findings"] if baseline else ():
@@ -137,22 +139,38 @@ def boot_id(machine: Machine) -> Result:
     return _result(boot_id=machine.boot_id)
 
 
-def reboot(machine: Machine, leave: str, despite_jobs: bool) -> Step:
+def reboot(machine: Machine, leave: str, leftover_steps: list[str]) -> Step:
     """End the boot `leave`, unless it is over. The login takes long enough for a job to get in."""
     if machine.is_on and machine.boot_id == leave:
         machine.record.note("product", "log_in_to_reboot", machine.name)
         yield 3
-    return (yield from _reboot(machine, leave, despite_jobs))
+    return (yield from _reboot(machine, leave, leftover_steps))
 
 
 @_over_ssh(1)
-def _reboot(machine: Machine, leave: str, despite_jobs: bool) -> Result:
+def _reboot(machine: Machine, leave: str, leftover_steps: list[str]) -> Result:
     if machine.boot_id == leave:
-        if machine.step_daemons() and not despite_jobs:
+        if machine.step_daemons() - set(leftover_steps):
             return _result(_BUSY, boot_id=leave)
         machine.record.note("product", "reboot", machine.name)
         machine.restart()
     return _result(boot_id=machine.boot_id)
+
+
+def site_reboot(machine: Machine, leftover_steps: list[str]) -> Step:
+    """The node's own look for jobs, and then a power cycle that asks nobody."""
+    machine.record.note("product", "log_in_to_reboot", machine.name)
+    if machine.step_daemons() - set(leftover_steps):
+        return _result(_BUSY, boot_id=machine.boot_id)
+    machine.record.note("product", "reboot", machine.name)
+    machine.restart()
+    yield BOOT_SECONDS + 5
+    return {}
+
+
+@_over_ssh(2)
+def site(machine: Machine) -> Result:
+    return {"failed": True, "msg": "the site objects"} if machine.has("site_objects") else {}
 
 
 @_over_ssh(2)

@@ -43,10 +43,13 @@ class CallbackModule(Default):  # type: ignore[misc]
     _in_our_play = _anything_ran = False
 
     def _hides(self, thing: Any) -> bool:
+        return self._in_our_play and self._is_ours(thing)
+
+    def _is_ours(self, thing: Any) -> bool:
         return not self._display.verbosity and os.path.realpath(thing.get_path()).startswith(_OUR_FOLDERS)
 
     def v2_playbook_on_play_start(self, play: Any) -> None:
-        self._in_our_play = self._hides(play)
+        self._in_our_play = self._is_ours(play)
         if self._in_our_play:
             self._play = play
         else:

@@ -8,7 +8,7 @@ from typing import Any, Callable, Mapping
 DOCUMENTATION = r"""
 name: explain
 short_description: Put a result's findings into words, with their advice
-version_added: 0.4.0
+version_added: 0.3.0
 description:
   - Gives a line for each finding, with its severity, its code, what was seen and what to do.
 author: The gpufleet.driver maintainers (@gpufleet)

@@ -11,7 +11,7 @@ from ansible_collections.gpufleet.driver.plugins.plugin_utils.settings.times imp
 DOCUMENTATION = r"""
 name: seconds
 short_description: Turn a duration into seconds
-version_added: 0.4.0
+version_added: 0.3.0
 description:
   - The roles' variables take durations, and the modules take seconds.
 author: The gpufleet.driver maintainers (@gpufleet)

@@ -10,9 +10,10 @@ import stat
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, Collection, Iterator
+from typing import Any, Callable, Collection, Dict, Iterator, Mapping
 
 NODE_FOLDER = Path("/var/lib/gpufleet")
+Upgrade = Callable[[Dict[str, Any]], Dict[str, Any]]
 
 
 class StorageError(Exception):
@@ -74,8 +75,11 @@ def save(path: Path, format_version: int, record: dict[str, Any]) -> None:
     write_atomically(path, json.dumps({"format": format_version, **record}, sort_keys=True).encode() + b"\n")
 
 
-def load(path: Path, format_version: int) -> dict[str, Any] | None:
-    """The stored record, or None if there is none. A damaged or newer file is an error, and is left as it is."""
+def load(path: Path, format_version: int, upgrades: Mapping[int, Upgrade] | None = None) -> dict[str, Any] | None:
+    """The stored record, or None if there is none. A damaged or newer file is an error, and is left as it is.
+
+    `upgrades` has a function for each older format, which gives the record in the current one.
+    """
     try:
         record: dict[str, Any] = json.loads(path.read_bytes())
         found = record.pop("format")
@@ -83,6 +87,8 @@ def load(path: Path, format_version: int) -> dict[str, Any] | None:
         return None
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise DamagedError(f"{path} is damaged ({error}). Restore it, or move it away.") from error
+    if upgrades and found in list(upgrades):
+        return upgrades[found](record)
     if found != format_version:
         raise StorageError(
             f"{path} has format {found}, and this release reads format {format_version}. Upgrade the collection."

@@ -86,7 +86,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 passed:
-  description: Whether no finding has severity V(fail). With O(scope=full), the probe has then run on each of O(devices).
+  description: Whether no finding has severity V(fail). With O(scope=full), the probe has then run on the GPUs.
   returned: always
   type: bool
 findings:
@@ -116,6 +116,11 @@ boot_id:
   description: The kernel's id of this boot, or null where there is none.
   returned: always
   type: str
+job_steps:
+  description: The titles of Slurm's step daemons on the node.
+  returned: always
+  type: list
+  elements: str
 mitigated:
   description: Whether M(gpufleet.driver.slurm_eager) has left its flag on the node. The probe never runs with it.
   returned: always

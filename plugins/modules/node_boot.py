@@ -20,10 +20,15 @@ options:
   leave:
     description: Reboot if the node is still in the boot with this id.
     type: str
-  despite_jobs:
-    description: Reboot even if step daemons are left, as they may be when Slurm could not kill a job.
+  look:
+    description: Look for jobs as before a reboot, which somebody else will make.
     type: bool
     default: false
+  leftover_steps:
+    description: Step daemons that do not count, since they were left when Slurm could not kill a job.
+    type: list
+    elements: str
+    default: []
 """
 
 EXAMPLES = r"""
@@ -55,10 +60,17 @@ from ansible_collections.gpufleet.driver.plugins.module_utils.probe.payload.prot
 
 
 def main() -> None:
-    module = AnsibleModule(argument_spec={"leave": {"type": "str"}, "despite_jobs": {"type": "bool", "default": False}})
+    module = AnsibleModule(
+        argument_spec={
+            "leave": {"type": "str"},
+            "look": {"type": "bool", "default": False},
+            "leftover_steps": {"type": "list", "elements": "str", "default": []},
+        }
+    )
     boot = boot_id()
     leaving = boot is not None and boot == module.params["leave"]
-    steps = host.job_steps() if leaving and not module.params["despite_jobs"] else []
+    found = host.job_steps() if leaving or module.params["look"] else []
+    steps = [step for step in found if step not in module.params["leftover_steps"]]
     if steps:
         message = f"it was not rebooted, since it has Slurm jobs ({', '.join(steps[:5])})"
         busy = Finding("node_busy", "fail", message, "Look for step daemons that Slurm has forgotten.")

@@ -6,11 +6,11 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: rollout
-short_description: A step of the collection's playbooks (internal)
+short_description: Check the settings, and lead the fleet from pass to pass (internal)
 version_added: 0.1.0
 description:
-  - An action that runs on the controller, and calls the collection's modules on the Slurm host and on the nodes.
-  - Its options are not a public interface; use the playbooks.
+  - It asks the Slurm host, and sets the facts that the role's other tasks read.
+  - It is an action, which runs on the controller. Its options are not a public interface; use the roles or playbooks.
 author: The gpufleet.driver maintainers (@gpufleet)
 attributes:
   check_mode:
@@ -18,26 +18,17 @@ attributes:
     support: full
 options:
   step:
-    description: The step.
+    description: What to do.
     type: str
     required: true
+    choices: [settings, select, open, admit, empty, close, status, abort]
   purpose:
     description: For the step C(settings), what they are needed for.
     type: str
-  result:
-    description: The result of the task that the step reports.
-    type: dict
 """
 
 EXAMPLES = r"""
 - name: Update the driver
-  ansible.builtin.import_playbook: gpufleet.driver.validate_driver_update
-"""
-
-RETURN = r"""
-summary:
-  description: The lines of the closing table.
-  returned: from a playbook's last step
-  type: list
-  elements: str
+  ansible.builtin.import_role:
+    name: gpufleet.driver.driver_update
 """

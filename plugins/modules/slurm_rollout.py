@@ -21,7 +21,7 @@ options:
     description: What to do.
     type: str
     required: true
-    choices: [open, enrol, poll, advance, status, holders, abort, borrow, hand_back]
+    choices: [open, admit, refuse, poll, advance, advance_some, status, holders, abort, reserve, release]
   body:
     description: The fleet's settings, the calling run and the request, as JSON.
     type: str

@@ -77,6 +77,7 @@ class Verdict:
             "regressed": baseline is not None and not old.issuperset(failures),
             "driver_version": self.reading.driver_version,
             "boot_id": boot_id(),
+            "job_steps": host.job_steps(),
             "mitigated": os.path.exists(FLAG),
             "simulated": self.request.probe.simulate,
             "loading_mode": outcome.loading_mode if outcome.ran else None,

@@ -88,7 +88,7 @@ def _only_setup(errors: list[str]) -> bool:
 
 
 def _grade(test: DiagTest, exited_0: bool) -> str | None:
-    name, results = test.name.lower(), {result for result, _ in test.results}
+    name, results = test.name.lower(), {result for result, _gpu in test.results}
     if not results <= {"Pass", "Fail", "Warn", *_SKIPPED}:
         return "dcgm_failed"
     if not results & {"Fail", "Warn"}:  # DCGM 4 can pass a test that reported an error
@@ -113,7 +113,7 @@ def judge_diag(result: process.Result, level: int) -> Iterator[Finding]:
         return
     graded = [(test, _grade(test, result.ok)) for test in tests]
     for test, code in graded:
-        said = " ".join(dict.fromkeys(test.errors)) or ", ".join(dict.fromkeys(word for word, _ in test.results))
+        said = " ".join(dict.fromkeys(test.errors)) or ", ".join(dict.fromkeys(word for word, _gpu in test.results))
         gpus = test.had("Fail", "Warn")
         if code == "dcgm_warning":
             yield finding(code, f"dcgmi diag warned in {_describe(test, gpus)}: {said}", subject=test.name)
@@ -121,7 +121,7 @@ def judge_diag(result: process.Result, level: int) -> Iterator[Finding]:
             for gpu in test.had("Fail") or gpus or [""]:
                 what = _describe(test, [gpu])
                 yield finding(code, f"dcgmi diag failed {what}: {said}", subject=what)
-    codes = {code for _, code in graded}
+    codes = {code for _test, code in graded}
     ran = any(test.had("Pass", "Fail", "Warn") for test in tests)
     ended_well = result.ok or (result.rc == _REPORTED_ERROR and "dcgm_warning" in codes)
     if "dcgm_failed" not in codes and not (ran and ended_well):

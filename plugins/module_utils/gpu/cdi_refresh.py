@@ -89,7 +89,9 @@ def _refresh(path: str, before: CdiFile, last_try: bool) -> str | None:
 
 def _added_mounts(old: bytes, new: bytes) -> list[str]:
     """What is still on the node and is of no driver version, and yet only the old file has."""
-    before, after = ([path for path, _ in parse_spec(text.decode(errors="replace")).mounts] for text in (old, new))
+    before, after = (
+        [path for path, _inside in parse_spec(text.decode(errors="replace")).mounts] for text in (old, new)
+    )
     names = {Path(path).name for path in after}
     dropped = (path for path in before if Path(path).name not in names and not _VERSIONED.search(path))
     return [path for path in dropped if cdi.on_node(path).exists()]

@@ -95,9 +95,11 @@ def generate_options(spec: Spec) -> list[str] | None:
     libraries = [mount for mount in spec.mounts if DRIVER_LIBRARY.search(mount[0])]
     if not libraries or not spec.devices or not _is_generated(spec):
         return None
-    vendor, _, device_class = spec.kind.partition("/")
+    vendor, _slash, device_class = spec.kind.partition("/")
     programs = [program for program, _words in spec.hooks if os.path.dirname(program) != "/usr/bin"]
-    ldconfig = [value for _, words in spec.hooks for flag, value in zip(words, words[1:]) if flag == "--ldconfig-path"]
+    ldconfig = [
+        value for _path, words in spec.hooks for flag, value in zip(words, words[1:]) if flag == "--ldconfig-path"
+    ]
     driver_root = _root(*libraries[0])
     dev_root = _root(*spec.nodes[0][:2]) if spec.nodes else driver_root
     # Only what differs from the default is named, since old releases lack most options.

@@ -265,8 +265,8 @@ def parse_nvlinks(text: str) -> dict[str, Links]:
 
 def parse_remarks(text: str) -> list[str]:
     """The lines around nvidia-smi's table or document. Inside them are names that users chose."""
-    before, _, rest = text.partition("<nvidia_smi_log")
-    _, closed, after = rest.rpartition("</nvidia_smi_log>")
+    before, _opened, rest = text.partition("<nvidia_smi_log")
+    _document, closed, after = rest.rpartition("</nvidia_smi_log>")
     lines = [line.strip() for line in before.splitlines() + (after.splitlines() if closed else [])]
     table = [number for number, line in enumerate(lines) if line.startswith(("+-", "|"))]
     if table:

@@ -50,6 +50,7 @@ class Policy:
     site_reserved: bool = False  # the site's own reservation empties the nodes by window_start
     proven_kinds: frozenset[str] = frozenset()
     stopped: bool = False
+    most_takes: int | None = None  # how many nodes the run can start on now
     pass_interval: int = 30  # the longest time between two plans
 
 

@@ -14,8 +14,10 @@ def take_empty_nodes(draft: Draft) -> None:
         for node in draft.wanted
         if node.attended and node.empty and node.standing != "taken" and draft.schedule.may_start_now(node)
     ]
-    takes = []
+    takes: list[Action] = []
     for node in sorted(candidates, key=_turn):
+        if len(takes) == draft.policy.most_takes:
+            break
         if not draft.waits_for_canary(node) and _has_budget(draft, node):
             draft.set_standing(node, "taken")
             takes.append(Action("take", node.name))

@@ -6,21 +6,24 @@ import time
 from typing import Any, Callable, Mapping
 
 from ..slurm.client import Slurm
-from . import aborting, enrolment, intake, loan, polling, recording
-from .context import Context, RolloutError
-from .journey import DONE, Journey, Wait
+from . import abort, check_reservation, fleet_pass, preflight, select_nodes
+from .context import Context
+from .journey import Journey, Wait
+from .model import Verdict, journal_to_record
 from .settings import FleetSettings, NodeSettings, pick
 
-_WAIT_PER_CALL = 15
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 3.0
-_LOANS = ("borrow", "hand_back")
+_FOR_A_CHECK = ("reserve", "release")
+_TAKEN_OVER = Verdict(
+    "updating", "this run's claim on the node had ended, and another run has taken it over", "Run again to carry on."
+)
 
 
 def call(
     name: str, settings: Mapping[str, Any], run: Mapping[str, Any], request: Any, check_mode: bool
 ) -> dict[str, Any]:
-    if name in _LOANS:
-        return _loan(name, settings, request, check_mode)
+    if name in _FOR_A_CHECK:
+        return _for_a_check(name, settings, request, check_mode)
     began = time.monotonic()
     while True:
         context = Context.of(settings, run, read_only=check_mode or name in ("status", "holders"))
@@ -31,60 +34,73 @@ def call(
             return {**answer, "repairs": context.store.repairs}
         # Short waits happen here, without the lock, to spare the controller a connection each time.
         waited = time.monotonic() - began
-        if not answer.get("wait") or answer["events"] or waited > _WAIT_PER_CALL:
+        if not answer.get("is_brief") or answer["events"] or waited >= request.get("patience", 0):
             return answer
-        request.pop("finished", None)
         time.sleep(min(max(_SHORTEST_PAUSE, waited / 2), _LONGEST_PAUSE))
 
 
-def _advance(context: Context, request: dict[str, Any]) -> dict[str, Any]:
-    journal = context.store.journal(request["name"])
-    known_events = len(journal.events)
-    journey = Journey(context, journal, pick(NodeSettings, request["node"]))
-    if journal.phase == "taken" and not context.is_mine(journal):
-        raise RolloutError("this run's claim on the node had ended, and another run has taken it over")
-    step: str | Wait = DONE
-    if journal.phase == "taken":
-        # The first answer to a repeated call was lost, and the journey has moved on.
-        if "finished" in request and (request["finished"], request["rolling_back"]) == (
-            journal.step,
-            journal.rolling_back,
-        ):
-            recording.record(context, journal, request["finished"], request["result"])
-        step = journey.advance()
-    answer: dict[str, Any] = {"events": journal.events[known_events:], "target": journal.target}
-    if isinstance(step, Wait):
-        return {**answer, "wait": step.why}
-    if step == DONE:
-        answer["verdict"] = {"outcome": journal.outcome, "cause": journal.cause, "action": journal.action}
-    return {**answer, "step": step, **journey.instructions()}
+def _advance(context: Context, request: Mapping[str, Any]) -> dict[str, Any]:
+    """Answers with the node's next `step`, with what it must `wait` for, or with its `verdict`."""
+    journey = Journey(context, request["name"], pick(NodeSettings, request["node"]))
+    journal = journey.journal
+    if journal.standing == "taken" and not context.is_mine(journal):
+        return {"events": [], "verdict": vars(_TAKEN_OVER), "target": journal.target, "needs_cleanup": False}
+    # Otherwise the first answer to a repeated call was lost, and the journey has moved on.
+    if "result" in request and journal.standing == "taken" and request["turn"] == journal.turn:
+        journey.record(request["result"])
+    following = journey.advance(request.get("told_to"))
+    now = journey.journal
+    answer = {"events": now.events[len(journal.events) :]}
+    if isinstance(following, Wait):
+        return {**answer, "wait": following.why, "is_brief": following.is_brief}
+    if following:
+        return {**answer, "step": following}
+    return {**answer, "verdict": vars(now.verdict), "target": now.target, "needs_cleanup": now.state == "tidy"}
+
+
+def _advance_some(context: Context, request: Mapping[str, Any]) -> dict[str, Any]:
+    """Until `room` of the nodes have something for the run to do."""
+    answers: dict[str, dict[str, Any]] = {}
+    for node in request["nodes"]:
+        if sum("wait" not in answer for answer in answers.values()) < request["room"]:
+            answers[node["name"]] = _advance(context, node)
+    return {"nodes": answers}
 
 
 def _status(context: Context, request: Mapping[str, Any]) -> dict[str, Any]:
     store, only = context.store, request.get("evidence_of")
     if only:
-        return {"journal": vars(store.journal(only)), "logs": store.logs(only)}
-    journals = [{**vars(journal), "plan": None} for journal in store.journals().values()]
+        return {"journal": journal_to_record(store.journal(only)), "logs": store.logs(only)}
+    journals = [journal_to_record(journal) for journal in store.journals().values()]
+    for journal in journals:
+        journal["changes"] = [{**change, "plan": None} for change in journal["changes"]]
     return {"state": {"now": context.now, "rollout": vars(store.rollout()), "journals": journals}}
 
 
-def _loan(name: str, settings: Mapping[str, Any], request: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
+def _for_a_check(name: str, settings: Mapping[str, Any], request: Mapping[str, Any], dry_run: bool) -> dict[str, Any]:
     fleet = pick(FleetSettings, settings)
-    if name == "hand_back":
-        loan.hand_back(Slurm(fleet.slurm_bin), request["name"])
+    slurm = Slurm(fleet.slurm_bin)
+    if name == "release":
+        check_reservation.release(slurm, request["name"])
         return {}
-    if request["slurm_optional"] and not loan.slurm_is_here(fleet.slurm_bin):
+    if request["slurm_optional"] and not check_reservation.slurm_is_here(fleet.slurm_bin):
         return {"scope": "auto"}
-    return loan.borrow(Slurm(fleet.slurm_bin), pick(NodeSettings, request["node"]), fleet.use_reservations, check_mode)
+    return check_reservation.reserve(slurm, pick(NodeSettings, request["node"]), fleet.use_reservations, dry_run)
+
+
+def _open(context: Context, request: Mapping[str, Any]) -> dict[str, Any]:
+    return select_nodes.open_rollout(context, [pick(NodeSettings, node) for node in request["nodes"]])
 
 
 _CALLS: dict[str, Callable[[Context, Any], dict[str, Any]]] = {
-    "open": lambda context, request: intake.open_rollout(context, [pick(NodeSettings, n) for n in request["nodes"]]),
-    "enrol": lambda context, request: enrolment.enrol(context, request["entries"]),
-    "poll": lambda context, request: polling.poll(context, **request),
-    "abort": lambda context, _request: aborting.abort(context),
+    "open": _open,
+    "admit": lambda context, request: preflight.admit(context, request["entries"]),
+    "refuse": lambda context, request: fleet_pass.refuse(context, **request),
+    "poll": lambda context, request: fleet_pass.poll(context, **request),
+    "abort": lambda context, _request: abort.abort(context),
     "advance": _advance,
+    "advance_some": _advance_some,
     "status": _status,
-    "holders": lambda context, _request: {"holders": polling.holders(context.store.journals().values())},
+    "holders": lambda context, _request: {"holders": fleet_pass.holders(context.store.journals().values())},
 }
-NAMES = [*_CALLS, *_LOANS]
+NAMES = [*_CALLS, *_FOR_A_CHECK]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
 from ..slurm.client import Slurm
-from .journal import Journal
+from .model import Journal, Lease
 from .settings import FleetSettings, pick
 from .store import Store
 
@@ -44,8 +44,9 @@ class Context:
         fleet = pick(FleetSettings, settings)
         return cls(fleet, Run(**run), Store(Path(fleet.state_dir), read_only), Slurm(fleet.slurm_bin), read_only)
 
-    def lease(self, journal: Journal, seconds: int = 0) -> None:
-        journal.lease = {"run": self.run.id, "process": self.run.process, "until": self.now + seconds + LEASE_MARGIN}
+    def lease(self, journal: Journal, seconds: int = 0) -> Journal:
+        lease = Lease(run=self.run.id, process=self.run.process, until=self.now + seconds + LEASE_MARGIN)
+        return replace(journal, lease=lease)
 
     def is_mine(self, journal: Journal) -> bool:
         return journal.lease is not None and journal.lease["run"] == self.run.id
@@ -56,7 +57,7 @@ class Context:
 
     def is_under_way(self, journal: Journal) -> bool:
         """Its journey has begun in earnest, and must be carried on as it is."""
-        return journal.phase == "taken" and (journal.touched or self.is_another_runs(journal))
+        return journal.standing == "taken" and (journal.touched or self.is_another_runs(journal))
 
     def is_another_runs(self, journal: Journal) -> bool:
-        return journal.phase == "taken" and self.is_leased(journal) and not self.is_mine(journal)
+        return journal.standing == "taken" and self.is_leased(journal) and not self.is_mine(journal)

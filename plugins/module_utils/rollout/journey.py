@@ -1,252 +1,260 @@
-"""Move a taken node on: make sure that it is still ours and empty, and name its next step."""
+"""Move a taken node on: make sure that it is still ours and empty, take Slurm's steps, and name the node's next."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Mapping, Sequence, TypedDict
 
-from . import custody, gate_job, recording, steps
+from ..findings import Finding
+from ..slurm.parse import NodeState
+from . import machine, probe_job, results, slurm_node
 from .context import Context
-from .journal import TIDY, Journal, Verdict
-from .results import Result, has
+from .model import Direction, Journal
+from .results import PASSED, Result
 from .settings import NodeSettings
+from .slurm_node import SlurmNode
 
-DONE = "done"
-# Steps on the Slurm host. The controller only waits for them.
-_OWN_STEPS = ("registration", "run_job", "resume")
 _SLURMD_RESTART_AFTER = 60
-_TEXTS = {
-    "reconnect": "waiting for it to answer",
-    "check_before": "checking it before the update",
-    "mitigate": "giving its jobs CUDA_MODULE_LOADING=EAGER until it is accepted",
-    "install": "installing {version}",
-    "reboot": "rebooting",
-    "check_after": "checking {version}, without EAGER",
-    "restart_slurmd": "restarting slurmd, which has not registered properly",
-    "run_job": "running the probe as a Slurm job",
-    "resume": "resuming it",
-}
+_SHORTEST_RETRY = 30  # of a node that does not answer, although Slurm says that it is up
+_TRIES_OF_A_SILENT_NODE = 4
 
 
 @dataclass(frozen=True)
 class Wait:
     why: str
+    is_brief: bool = True  # worth keeping the other nodes of a pass waiting
+
+
+class Assignment(TypedDict):
+    """The step that a run is to take on the node."""
+
+    name: str
+    turn: int
+    direction: Direction
+    version: str | None
+    expected_version: str | None
+    gpus: int
+    seconds: int
+    plan: Mapping[str, Any] | None
+    baseline: Mapping[str, Any] | None
+    token: str | None
+    leave: str | None
+    leftover_steps: Sequence[str]
+    is_retry: bool
 
 
 class Journey:
-    def __init__(self, context: Context, journal: Journal, host: NodeSettings) -> None:
-        self.context, self.journal, self.host = context, journal, host
+    def __init__(self, context: Context, name: str, host: NodeSettings) -> None:
+        self.context, self.host = context, host
+        self.node = SlurmNode(context, name)
+        job_gate = bool(probe_job.reservation_for(context, name))
+        self.site = machine.Site(host.site_install, host.site_after_reboot, job_gate, host.reboot_timeout)
+        self._is_secure = False
 
-    def advance(self) -> str | Wait:
-        """The next step for the node itself, or DONE."""
-        try:
-            while True:
-                step = self._move()
-                if step:
-                    return step
-        except custody.SomebodyElses as foreign:
-            return self._yield_to(foreign)
-        finally:
-            self.context.store.save(self.journal)
+    @property
+    def journal(self) -> Journal:
+        return self.node.journal
 
-    def instructions(self) -> dict[str, Any]:
-        journal = self.journal
-        baseline = journal.results.get("check_before", {"findings": []})
-        return {
-            "install_version": journal.wanted_version,
-            "rolling_back": journal.rolling_back,
-            "despite_jobs": bool(journal.adopted_reason) and not journal.rolling_back and has(baseline, "node_busy"),
-            "rebooted": journal.leg + "reboot" in journal.results,
-            "scope": "full",
-            "gpus": journal.gpus,
-            "expected_version": journal.wanted_version if journal.step == "check_after" else None,
-            "seconds": self._seconds(journal.step),
-            "plan": journal.plan if journal.step == "install" else None,
-            "baseline": baseline if journal.step == "check_after" else None,
-            "token": journal.results.get(journal.leg + "stage_job", {}).get("token"),
-        }
+    def record(self, result: Result) -> None:
+        journal, result = self.journal, dict(result)
+        for key, suffix in (("log", ""), ("nvidia_smi", "_nvidia_smi")):
+            text = result.pop(key, None)
+            if text:
+                self.context.store.save_log(journal.name, journal.key(journal.state) + suffix, text)
+        self.context.store.save(machine.finish(journal, result, self.site, self.context.now))
 
-    def _move(self) -> str | Wait | None:
-        journal = self.journal
-        self.context.lease(journal, self._seconds(journal.step))
-        if journal.step == "run_job":
-            return self._watch_job()
-        job_gate = bool(gate_job.reservation_for(self.context, journal))
-        step = steps.next_step(journal, self.host.site_install, job_gate)
-        if isinstance(step, Verdict):
-            return self._conclude(step)
-        if step == steps.ROLL_BACK:
-            verdict = steps.rollback_verdict(journal)
-            journal.rolling_back, journal.failure, journal.rechecking = True, True, False
-            journal.bar_version(verdict)
-            journal.log(self.context.now, step, f"rolling back: {verdict.cause}")
-            return None
-        if step == steps.REBOOT_AND_RETRY:
-            steps.set_first_try_aside(journal)
-            return None
+    def advance(self, told_to: str | None) -> Assignment | Wait | None:
+        """None once the journey is over. A node is resumed or held only when the run has been `told_to`."""
+        while self.journal.standing == "taken":
+            self.context.store.save(self.context.lease(self.journal, self._seconds()))
+            try:
+                answer = self._move(told_to)
+            except slurm_node.SomebodyElses as foreign:
+                answer = self._yield_to(foreign)
+            if answer:
+                return answer
+        return None
+
+    def _move(self, told_to: str | None) -> Assignment | Wait | None:
+        state, begun = self.journal.state, self.journal.began is not None
+        if state in ("resume", "hold") and not begun and told_to != state:
+            return self._assignment()
+        if state == "give_back":
+            return self._give_back()
+        if state == "hold":
+            return self._hold()
+        if begun and state in ("run_job", "resume"):  # the node is open on purpose
+            return self._watch_job() if state == "run_job" else self._resume()
         occupant = self._secure()
         if occupant:
             return Wait(occupant)
-        if step == "run_job":
+        if state == "run_job":
             return self._start_job()
-        return self._begin("reconnect" if journal.step == "reconnect" else step)
+        self._begin()
+        if state == "registration":
+            return self._await_slurmd()
+        if state == "resume":
+            return None
+        return self._assignment() if self._is_worth_a_try() else Wait("for it to answer", is_brief=False)
 
     def _secure(self) -> str | None:
         """Before every step, since anybody may have resumed the node or deleted our reservation since the last."""
-        custody.drain_for_update(self.context, self.journal)
-        gate_job.cancel(self.context, self.journal, self.host)
-        occupant = custody.what_occupies(self.context, self.journal.name)
+        if self._is_secure:
+            return None
+        try:
+            self.node.drain_for_update()
+        except slurm_node.SomebodyElses:
+            if self.journal.tried is None:
+                raise
+            return None  # their drain must not hide that the node never comes back
+        probe_job.cancel(self.node, self.host)
+        occupant = self.node.what_occupies()
         if not occupant:
-            custody.keep_reserved(self.context, self.journal, self.host.user)
+            self.node.keep_reserved(self.host.user)
+        self._is_secure = not occupant
         return occupant
 
-    def _begin(self, step: str) -> str:
-        journal = self.journal
-        if step != journal.step:
-            journal.step, journal.step_started = step, self.context.now
-            journal.first_install = step == "install" and not journal.touched
-            if step in _TEXTS:
-                journal.log(self.context.now, journal.leg + step, _TEXTS[step].format(version=journal.wanted_version))
-        if step not in ("reconnect", "check_before", "mitigate"):
-            journal.touched = True
-        if step == "reboot":
-            checks = (journal.results.get(name) for name in ("check_after", "first_try", "check_before"))
-            journal.boot_id = next((check["boot_id"] for check in checks if check and check.get("boot_id")), None)
-            journal.boot_time = self.context.slurm.node(journal.name).boot_time
-        self.context.lease(journal, self._seconds(step))
-        return step
+    def _begin(self) -> None:
+        boot_time = self.node.read().boot_time if self.journal.state == "reboot" else None
+        self.context.store.save(machine.begin(self.journal, self.context.now, boot_time))
 
-    def _finish(self, step: str, result: Result | None, waiting_for: str) -> Wait | None:
-        if result is None:
-            return Wait(waiting_for)
-        recording.record(self.context, self.journal, step, result)
+    def _waited(self) -> int:
+        return self.context.now - (self.journal.began or self.context.now)
+
+    def _is_worth_a_try(self) -> bool:
+        """A node that did not answer is tried again when Slurm has heard from it, and now and then in any case."""
+        journal, timeout = self.journal, self.host.reboot_timeout
+        if journal.tried is None or self._waited() >= timeout:
+            return True
+        node, rest = self.node.read(), timeout // _TRIES_OF_A_SILENT_NODE
+        if not slurm_node.is_off(node) and (journal.state == "reconnect" or probe_job.is_in_a_new_boot(node, journal)):
+            rest = min(rest, _SHORTEST_RETRY)
+        return self.context.now - journal.tried >= rest
+
+    def _assignment(self) -> Assignment:
+        journal = self.journal
+        baseline = journal.results.get("check_before", {})
+        adopted = journal.adopted_reason and journal.direction == "forward"
+        return Assignment(
+            name=journal.state,
+            turn=journal.turn,
+            direction=journal.direction,
+            version=journal.wanted_version,
+            expected_version=journal.wanted_version if journal.state == "check_after" else None,
+            gpus=journal.gpus,
+            seconds=self._seconds(),
+            plan=journal.driver.plan if journal.state == "install" else None,
+            baseline={"evidence": baseline["evidence"]} if journal.state == "check_after" else None,
+            token=(journal.result("stage_job") or {}).get("token"),
+            leave=journal.leaving,
+            leftover_steps=baseline.get("job_steps", []) if adopted else [],
+            is_retry=journal.tried is not None or (journal.rechecking and journal.state == "reconnect"),
+        )
+
+    def _await_slurmd(self) -> Wait | None:
+        trouble = probe_job.registration_trouble(self.node.read(), self.journal)
+        if self.journal.result("restart_slurmd"):
+            hopeless = self._waited() > self.host.slurm_timeout
+        else:
+            hopeless = "INVAL" in (trouble or "") or self._slurmd_is_overdue()
+        if trouble and not hopeless:
+            return Wait(trouble)
+        self.record(probe_job.not_registered(trouble) if trouble else PASSED)
         return None
 
-    def _has_rebooted(self) -> bool:
-        return recording.has_rebooted_since_its_check(self.context.slurm.node(self.journal.name), self.journal)
+    def _slurmd_is_overdue(self) -> bool:
+        return self._waited() >= min(_SLURMD_RESTART_AFTER, self.host.slurm_timeout // 2)
 
-    def _start_job(self) -> str | Wait | None:
-        journal = self.journal
-        trouble = gate_job.registration_trouble(self.context.slurm.node(journal.name), journal)
-        if trouble and journal.step == "restart_slurmd":
-            return journal.step
-        if trouble:
-            self._begin("registration")
-            waited = self.context.now - journal.step_started
-            restart = journal.results.get(journal.leg + "restart_slurmd")
-            if not restart:
-                hopeless = "INVAL" in trouble or self._slurmd_is_overdue()
-                return self._begin("restart_slurmd") if hopeless else Wait(trouble)
-            gone = restart.get("unreachable")
-            if waited <= self.host.slurm_timeout and not gone:
-                return Wait(trouble)
-            self._begin("run_job")
-            return self._finish("run_job", dict(restart) if gone else gate_job.not_registered(trouble), trouble)
-        refusal = gate_job.start(self.context, journal, self.host)
-        self._begin("run_job")
-        return self._finish("run_job", refusal, "the probe's job")
+    def _start_job(self) -> Wait | None:
+        self._is_secure = False
+        refusal = probe_job.start(self.node, self.host)
+        self._begin()
+        return self._finish_job(refusal)
 
     def _watch_job(self) -> Wait | None:
-        journal, node = self.journal, self.context.slurm.node(self.journal.name)
-        if recording.has_rebooted_since_its_check(node, journal):
-            return self._finish("run_job", recording.rebooted_by_itself(), "")
-        if custody.is_off(node) and self._slurmd_is_overdue():
-            journal.step = "registration"  # it died after we had last looked
-            return None
-        return self._finish("run_job", gate_job.watch(self.context, journal, self.host), "the probe's job")
+        node = self.node.read()
+        if self._has_rebooted(node):
+            return self._finish_job(results.rebooted_by_itself())
+        if slurm_node.is_off(node) and self._slurmd_is_overdue():  # it died after we had last looked
+            return self._finish_job(probe_job.not_registered(slurm_node.describe(node)))
+        return self._finish_job(probe_job.watch(self.node, self.host))
 
-    def _slurmd_is_overdue(self) -> bool:
-        return self.context.now - self.journal.step_started >= min(_SLURMD_RESTART_AFTER, self.host.slurm_timeout // 2)
+    def _finish_job(self, result: Result | None) -> Wait | None:
+        if result is None:
+            return Wait("the probe's job")
+        self.record(result)
+        return None
 
-    def _conclude(self, verdict: Verdict) -> str | Wait:
-        journal, context = self.journal, self.context
-        if verdict.outcome == "held":
-            return self._hold(verdict)
-        if verdict.outcome in ("refused", "skipped"):
-            custody.give_back(context, journal, verdict)
-            return self._end(verdict)
-        self._begin("resume")
-        trouble = gate_job.registration_trouble(context.slurm.node(journal.name), journal)
-        if not trouble and not self._has_rebooted():
-            custody.resume(context, journal)
-            node = context.slurm.node(journal.name)
-            trouble = None if custody.is_schedulable(node) else custody.describe(node)
-        if self._has_rebooted():  # Slurm may learn of it only when it calls the node that we have resumed
-            cause = "it passed, but then rebooted by itself"
-            return self._hold(Verdict("held", cause, "Find out why, and run again.", True))
-        if trouble and context.now - journal.step_started <= self.host.slurm_timeout:
+    def _has_rebooted(self, node: NodeState) -> bool:
+        """Since its check, as far as Slurm knows. It is the only witness once the last step on the node is over."""
+        check = self.journal.result("check_after")
+        return bool(check and node.boot_time and node.boot_time > check["at"])
+
+    def _resume(self) -> Wait | None:
+        self._is_secure = False
+        node = self.node.read()
+        trouble = probe_job.registration_trouble(node, self.journal)
+        if not trouble and not self._has_rebooted(node):
+            self.node.resume()
+            node = self.node.read()
+            trouble = None if slurm_node.is_schedulable(node) else slurm_node.describe(node)
+        if self._has_rebooted(self.node.read()):  # Slurm may learn of it only when it calls the node that we resumed
+            self.record(results.rebooted_by_itself())
+        elif trouble and self._waited() <= self.host.slurm_timeout:
             return Wait(trouble)
-        if trouble:
-            return self._hold(
-                Verdict("held", f"it passed, but {trouble}", "Look at slurmd on it, and run again.", True)
-            )
-        custody.unreserve(context, journal.name)
-        self._accept(verdict)
-        self._end(verdict)
-        journal.step = TIDY
-        return DONE
-
-    def _accept(self, verdict: Verdict) -> None:
-        journal, store = self.journal, self.context.store
-        custody.let_go(journal)
-        journal.accepted_version = journal.results[journal.leg + "check_after"]["driver_version"]
-        if verdict.outcome == "rolled_back":
-            return
-        store.drop_logs(journal.name)
-        rollout = store.rollout()
-        if journal.results["check_before"]["passed"] and journal.kind not in rollout.proven_kinds:
-            rollout.proven_kinds.append(journal.kind)
-            store.save_rollout(rollout)
-
-    def _hold(self, verdict: Verdict) -> str | Wait:
-        self._count(verdict)  # now, since a foreign drain may cut this short
-        custody.drain(self.context, self.journal, f"held: {verdict.cause[:200]}. {verdict.action}")
-        gate_job.cancel(self.context, self.journal, self.host)
-        # A reservation cannot be deleted while a job uses it. One that hangs must not keep us here.
-        if self.context.slurm.probe_jobs(self.journal.name, self.host.user):
-            self._begin("cancel_job")
-            if self.context.now - self.journal.step_started <= self.host.slurm_timeout:
-                return Wait("the probe's job to end")
+        elif trouble:
+            self.record(results.failed(Finding("not_resumed", "fail", f"it passed, but {trouble}", "Look at slurmd.")))
         else:
-            custody.unreserve(self.context, self.journal.name)
-        self.journal.phase = "held"
-        return self._end(verdict)
+            self.node.unreserve()
+            self._accept(leaves_our_reason=bool(node.reason))
+        return None
 
-    def _yield_to(self, foreign: custody.SomebodyElses) -> str:
+    def _accept(self, leaves_our_reason: bool) -> None:
+        journal, store = self.journal, self.context.store
+        if journal.direction == "forward":
+            store.drop_logs(journal.name)
+            rollout = store.rollout()
+            if rollout.includes(journal) and journal.kind not in rollout.proven_kinds:
+                rollout.proven_kinds.append(journal.kind)
+                store.save_rollout(rollout)
+        accepted = machine.finish(journal, PASSED, self.site, self.context.now)
+        # Where Slurm keeps a reason after the resume, that reason may later stand for a drain of its own.
+        store.save(replace(accepted, reasons=()) if leaves_our_reason else accepted)
+
+    def _hold(self) -> Wait | None:
+        self._begin()
+        ending = self.journal.ending or self.journal.verdict
+        self.node.drain(f"held: {ending.cause[:200]}. {ending.action}")
+        probe_job.cancel(self.node, self.host)
+        # A reservation cannot be deleted while a job uses it. One that hangs must not keep us here.
+        if not self.context.slurm.probe_jobs(self.node.name, self.host.user):
+            self.node.unreserve()
+        elif self._waited() <= self.host.slurm_timeout:
+            return Wait("the probe's job to end")
+        self.context.store.save(machine.end(self.journal, self.context.now))
+        return None
+
+    def _give_back(self) -> Wait | None:
+        self.node.undo_drain()
+        self.node.unreserve()
+        self.context.store.save(machine.end(self.journal, self.context.now))
+        return None
+
+    def _yield_to(self, foreign: slurm_node.SomebodyElses) -> Wait | None:
         """Somebody else has closed the node, and may be working on it."""
-        journal = self.journal
-        gate_job.cancel(self.context, journal, self.host)
-        if not journal.touched:
-            verdict = Verdict("skipped", str(foreign), "Run again once whoever closed it has resumed it.")
-            custody.give_back(self.context, journal, verdict)
-            return self._end(verdict)
-        # It is not accepted, so our reservation must keep jobs off it when they resume it.
-        custody.keep_reserved(self.context, journal, self.host.user)
-        journal.phase = "held"
-        cause = f"somebody else closed it during the update: {foreign}"
-        # While the node is resumed, it is most likely the site's Prolog, Epilog or health check that objects.
-        failure = journal.failure or journal.step in ("run_job", "resume")
-        return self._end(Verdict("held", cause, "Once they have resumed it, run again.", failure))
+        probe_job.cancel(self.node, self.host)
+        if self.journal.touched:  # it is not accepted, so our reservation must keep jobs off it when they resume it
+            self.node.keep_reserved(self.host.user)
+        self.context.store.save(machine.closed_by_others(self.journal, self.context.now, str(foreign)))
+        return None
 
-    def _count(self, verdict: Verdict) -> None:
-        """Finding a held node's fault again is no new failure, or no reset could get past that node."""
-        self.journal.failure = verdict.failure and (self.journal.failure or not self.journal.rechecking)
-
-    def _end(self, verdict: Verdict) -> str:
-        journal = self.journal
-        journal.decide(verdict)
-        self._count(verdict)
-        journal.step, journal.lease = "", None
-        journal.log(self.context.now, verdict.outcome, verdict.cause or f"in service on {journal.accepted_version}")
-        return DONE
-
-    def _seconds(self, step: str) -> int:
+    def _seconds(self) -> int:
+        """The longest that the step may take. Slurm's own steps renew the claim as they wait."""
         host = self.host
         limits = {
+            **dict.fromkeys(("check_before", "check_after"), host.check_seconds),
+            **dict.fromkeys(("reboot", "reconnect"), 2 * host.reboot_timeout),
+            **dict.fromkeys(("registration", "run_job", "resume"), 0),
             "install": 2 * host.install_timeout,
-            "reboot": 2 * host.reboot_timeout,
-            "reconnect": 2 * host.reboot_timeout,
         }
-        if step in _OWN_STEPS:
-            return 0  # renewed as we wait
-        return host.check_seconds if step.startswith("check_") else limits.get(step, host.slurm_timeout)
+        return limits.get(self.journal.state, host.slurm_timeout)

@@ -40,6 +40,8 @@ class NodeSettings:
     job_qos: str | None
     site_install: bool
     site_rollback: bool
+    site_before_take: bool
+    site_after_reboot: bool
     allow_no_rollback: bool
     probe_timeout: int
     check_seconds: int  # the longest that a check may take

@@ -6,18 +6,22 @@ import contextlib
 import shutil
 from pathlib import Path
 from typing import Any, ContextManager
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from .. import storage
-from .journal import FORMAT, Journal, Rollout
+from .migration import journal_from_format_1
+from .model import FORMAT, Journal, Rollout, journal_from_record, journal_to_record
 
 _LOCK_SECONDS = 600
+_LOG_FORMAT = 1
 
 
 class Store:
     def __init__(self, folder: Path, read_only: bool) -> None:
         self._folder = folder
         self._read_only = read_only
+        self._journals: dict[str, Journal] = {}
+        self._stored: dict[str, Journal] = {}
         self.repairs: list[str] = []
 
     def locked(self) -> ContextManager[None]:
@@ -27,25 +31,44 @@ class Store:
         return storage.locked(self._folder / "lock", _LOCK_SECONDS)
 
     def rollout(self) -> Rollout:
-        return Rollout(**self._load(self._folder / "rollout.json") or {})
+        return Rollout(**self._load(self._folder / "rollout.json", dict) or {})
 
     def journals(self) -> dict[str, Journal]:
-        return {journal.name: journal for journal in map(self._journal, sorted(self._folder.glob("nodes/*.json")))}
+        """All of them, by name. The answer stays current as journals are put or saved."""
+        for path in sorted(self._folder.glob("nodes/*.json")):
+            self.journal(unquote(path.stem))
+        return self._journals
 
     def journal(self, name: str) -> Journal:
-        return self._journal(self._folder / "nodes" / f"{_file_name(name)}.json")
+        if name not in self._journals:
+            path = self._journal_path(name)
+            try:
+                journal = journal_from_record(self._load(path, journal_from_format_1) or {})
+            except (TypeError, KeyError, AttributeError) as error:
+                raise storage.StorageError(f"{path} is missing, or is not a journal ({error}).") from error
+            self._journals[name] = self._stored[name] = journal
+        return self._journals[name]
 
     def logs(self, name: str) -> dict[str, str]:
-        return {path.stem: (storage.load(path, FORMAT) or {})["log"] for path in self._logs(name).glob("*.json")}
+        return {path.stem: (storage.load(path, _LOG_FORMAT) or {})["log"] for path in self._logs(name).glob("*.json")}
 
     def save_rollout(self, rollout: Rollout) -> None:
-        self._save(self._folder / "rollout.json", vars(rollout))
+        if self.rollout() != rollout:
+            self._save(self._folder / "rollout.json", vars(rollout))
 
-    def save(self, journal: Journal) -> None:
-        self._save(self._folder / "nodes" / f"{_file_name(journal.name)}.json", vars(journal))
+    def put(self, journal: Journal) -> Journal:
+        """For this call alone, unless it is saved later."""
+        self._journals[journal.name] = journal
+        return journal
+
+    def save(self, journal: Journal) -> Journal:
+        if self._stored.get(journal.name) != journal:
+            self._save(self._journal_path(journal.name), journal_to_record(journal))
+            self._stored[journal.name] = journal
+        return self.put(journal)
 
     def save_log(self, name: str, step: str, log: str) -> None:
-        self._write(self._logs(name) / f"{step}.json", {"log": log})
+        self._write(self._logs(name) / f"{step}.json", {"log": log}, _LOG_FORMAT)
 
     def drop_logs(self, name: str) -> None:
         shutil.rmtree(self._logs(name), ignore_errors=True)
@@ -56,17 +79,14 @@ class Store:
     def _spare(self, path: Path) -> Path:
         return self._folder / "spare" / path.relative_to(self._folder)
 
-    def _journal(self, path: Path) -> Journal:
-        try:
-            return Journal(**self._load(path) or {})
-        except TypeError as error:
-            raise storage.StorageError(f"{path} is missing, or is not a journal ({error}).") from error
+    def _journal_path(self, name: str) -> Path:
+        return self._folder / "nodes" / f"{_file_name(name)}.json"
 
-    def _load(self, path: Path) -> dict[str, Any] | None:
+    def _load(self, path: Path, from_format_1: storage.Upgrade) -> dict[str, Any] | None:
         try:
-            return storage.load(path, FORMAT)
+            return storage.load(path, FORMAT, {1: from_format_1})
         except storage.DamagedError:
-            spare = storage.load(self._spare(path), FORMAT)
+            spare = storage.load(self._spare(path), FORMAT, {1: from_format_1})
             if spare is None:
                 raise
         if not self._read_only:
@@ -75,13 +95,13 @@ class Store:
         return spare
 
     def _save(self, path: Path, record: dict[str, Any]) -> None:
-        if not self._read_only and self._load(path) != record:
+        if not self._read_only:
             self._write(self._spare(path), record)  # first, so that it is never the older one
             self._write(path, record)
 
-    def _write(self, path: Path, record: dict[str, Any]) -> None:
+    def _write(self, path: Path, record: dict[str, Any], format_version: int = FORMAT) -> None:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        storage.save(path, FORMAT, record)
+        storage.save(path, format_version, record)
 
 
 def _file_name(name: str) -> str:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Collection
 
 from ..planner.model import Node, Policy, Span
 from ..slurm.parse import Job, NodeState, Reservation
-from . import budgets, custody
+from . import budgets, slurm_node
 from .context import Context, RolloutError
-from .journal import Journal
+from .model import Journal
 
 _USUAL_DURATION = 900
 _LONGEST_TIMER_PERIOD = 900
+_LONGEST_TRUE_LIMIT = 180 * 86400
 
 
 class Survey:
@@ -24,8 +26,10 @@ class Survey:
         self.gpu_nodes = [node for node in self.nodes.values() if node.gpus]
         self.jobs: dict[str, list[Job]] = defaultdict(list)
         for job in context.slurm.jobs():
+            # The backfill scheduler gives a job without a limit one of a year.
+            unlimited = job.end and job.end > context.now + _LONGEST_TRUE_LIMIT
             for name in job.nodes:
-                self.jobs[name].append(job)
+                self.jobs[name].append(replace(job, end=None) if unlimited else job)
         self.ours: dict[str, Span] = {}
         self.foreign: dict[str, list[Span]] = defaultdict(list)
         self.site: Reservation | None = None
@@ -38,7 +42,7 @@ class Survey:
             self.site = reservation
             return
         for name in reservation.nodes:
-            if reservation.name == custody.reservation_name(name) and name in self.journals:
+            if reservation.name == slurm_node.reservation_name(name) and name in self.journals:
                 self.ours[name] = span
             else:
                 self.foreign[name].append(span)
@@ -68,9 +72,9 @@ class Survey:
     def is_out(self, journal: Journal) -> bool:
         """Out of service by our doing. A held node that somebody else has since drained is their outage."""
         node = self.nodes.get(journal.name)
-        if node is None or journal.phase == "in_service":
+        if node is None or journal.standing == "in_service":
             return False
-        return journal.phase == "taken" or custody.has_our_drain(node, journal) or journal.name in self.ours
+        return journal.standing == "taken" or slurm_node.has_our_drain(node, journal) or journal.name in self.ours
 
     def planner_nodes(self, wanted: Collection[str], attended: Collection[str]) -> list[Node]:
         return [
@@ -88,14 +92,14 @@ class Survey:
             partitions=node.partitions,
             gpus=node.gpus,
             idle_gpus=node.gpus - node.gpus_in_use,
-            standing=journal.phase if out else "in_service",
+            standing=journal.standing if out else "in_service",
             wanted=wanted,
             attended=attended,
             empty=self.is_empty(node.name),
             free_at=last_job.end if last_job else self._context.now,
             reservation=self.ours.get(node.name),
             foreign_reservations=self.foreign[node.name],
-            closed=not out and custody.is_closed(node),
+            closed=not out and slurm_node.is_closed(node),
         )
 
     def _window(self) -> tuple[int | None, int | None]:
@@ -106,7 +110,7 @@ class Survey:
             ends.append(self.site.end if self.site else self._context.now)
         return max(filter(None, starts), default=None), min(filter(None, ends), default=None)
 
-    def policy(self) -> Policy:
+    def policy(self, most_takes: int | None = None) -> Policy:
         settings, size = self._context.settings, len(self.gpu_nodes)
         window_start, window_end = self._window()
         return Policy(
@@ -121,5 +125,6 @@ class Survey:
             may_reserve=settings.use_reservations,
             site_reserved=bool(settings.reservation),
             proven_kinds=frozenset(self.rollout.proven_kinds),
+            most_takes=most_takes,
             stopped=bool(self.rollout.stopped),
         )

@@ -7,9 +7,8 @@ from collections import Counter
 from typing import Collection, NamedTuple
 
 from ..planner.model import Obstacle
-from . import intake
 from .context import Context
-from .journal import Journal
+from .model import ACCEPTED, Journal
 from .survey import Survey
 
 _RESET = "Find the cause, then run with driver_update_reset=true."
@@ -37,8 +36,8 @@ def prospect(
     cause, action = OBSTACLES[obstacle]
     if obstacle in ("window_too_short", "held_budget", "stopped"):
         return Prospect(cause, action, False)
-    if journal.phase == "in_service" and survey.is_long_reserved_by_others(journal.name):
-        return Prospect(*OBSTACLES["foreign_reservation"], False)  # it would keep a fork from the other nodes
+    if journal.standing == "in_service" and survey.is_long_reserved_by_others(journal.name):
+        return Prospect(*OBSTACLES["foreign_reservation"], False)  # that may be for good
     if obstacle in ("budget", "canary"):
         return _behind_others(context, survey, journal, obstacle, coming)
     job = survey.last_job(journal.name)
@@ -51,14 +50,18 @@ def _behind_others(
     context: Context, survey: Survey, journal: Journal, obstacle: Obstacle, coming: Collection[str]
 ) -> Prospect:
     """Room comes only from a node that some run is still working on."""
-    ahead = [each for each in survey.journals.values() if each.phase in ("draining", "taken") and each is not journal]
+    ahead = [
+        each
+        for each in survey.journals.values()
+        if each.standing in ("draining", "taken") and each.name != journal.name
+    ]
     moving = [
         each
         for each in ahead
-        if each.name in coming or context.is_leased(each) or (each.phase == "draining" and context.is_mine(each))
+        if each.name in coming or context.is_leased(each) or (each.standing == "draining" and context.is_mine(each))
     ]
     if not context.settings.wait:
-        ours = any(each.phase == "taken" and not context.is_another_runs(each) for each in moving)
+        ours = any(each.standing == "taken" and not context.is_another_runs(each) for each in moving)
         return Prospect(*OBSTACLES[obstacle], ours)
     if ahead and not moving:
         return Prospect(
@@ -68,7 +71,7 @@ def _behind_others(
 
 
 def fleet_line(survey: Survey) -> str:
-    outcomes = Counter("done" if each.outcome in intake.ACCEPTED else each.outcome for each in survey.journals.values())
+    outcomes = Counter("done" if each.outcome in ACCEPTED else each.outcome for each in survey.journals.values())
     line = ", ".join(f"{count} {outcome.replace('_', ' ')}" for outcome, count in sorted(outcomes.items()))
     jobs = [(name, survey.last_job(name)) for name, each in survey.journals.items() if each.outcome == "waiting"]
     ends = [(job.end, name, job.id) for name, job in jobs if job and job.end]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from ...module_utils.redaction import Redactor
-from ...module_utils.rollout.journal import Journal, Outcome, Rollout
+from ...module_utils.rollout.model import Outcome, Rollout, journal_from_record
 from .evidence import read_evidence
 from .nodes import describe_node
 from .peers import compare_rates
@@ -18,7 +18,7 @@ FORMAT = 1
 
 def build_report(folder: Path, state: dict[str, Any], finished: bool) -> dict[str, Any]:
     rollout, redactor = Rollout(**state["rollout"]), Redactor()
-    journals = sorted((Journal(**journal) for journal in state["journals"]), key=lambda one: _natural(one.name))
+    journals = sorted(map(journal_from_record, state["journals"]), key=lambda one: _natural(one.name))
     nodes = []
     for journal in journals:
         node_spans = spans(journal, state["now"])

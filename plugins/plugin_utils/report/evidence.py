@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from ...module_utils.probe.report import shorten
 from ...module_utils.redaction import Redactor
-from ...module_utils.rollout.journal import Journal
+from ...module_utils.rollout.model import journal_from_record
 from ...module_utils.storage import write_atomically
 from .nodes import describe_node
 from .templating import render
@@ -27,7 +27,7 @@ def write_evidence(
     folder: Path, journal: dict[str, Any], logs: dict[str, str], collected: dict[str, Any] | None
 ) -> Path:
     redactor = Redactor()
-    node = describe_node(Journal(**journal), redactor)
+    node = describe_node(journal_from_record(journal), redactor)
     gathered = collected or {}
     texts = {f"now/{_file_name(name)}": text for name, text in gathered.get("files", {}).items()}
     texts |= {f"logs/{_file_name(step)}.log": log for step, log in logs.items() if log}

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Mapping
 
 from ...module_utils.redaction import Redactor
-from ...module_utils.rollout.journal import Journal
-from ...module_utils.rollout.steps import GATE
+from ...module_utils.rollout.machine import GATE
+from ...module_utils.rollout.model import Journal
 
 CHECKS = {"before": "check_before", "after": "check_after", "rollback": "rollback_check_after"}
-_LEG = ("install", "reboot", *GATE)
-STEPS = ("preflight", "check_before", "mitigate", "first_try", *_LEG, *(f"rollback_{step}" for step in _LEG))
-_OF_A_NODE = (
-    *("name", "host", "simulated", "model", "gpus", "phase", "outcome", "failure", "cause", "action"),
-    *("target", "from_version", "version"),
-)
+_ONE_WAY = ("install", "reboot", *GATE, "resume")
+STEPS = ("preflight", "check_before", "mitigate", "first_try", *_ONE_WAY, *(f"rollback_{step}" for step in _ONE_WAY))
+_OF_A_NODE = ("name", "host", "simulated", "model", "gpus", "outcome", "failure", "cause", "action", "target")
 _FREE_TEXT = ("cause", "action", "message", "text")
 _OF_A_FINDING = ("code", "severity", "gpu", "message", "action", "preexisting")
 _OF_A_GPU = (
@@ -24,7 +21,7 @@ _OF_A_GPU = (
 
 
 def describe_node(journal: Journal, redactor: Redactor) -> dict[str, Any]:
-    def pick(record: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    def pick(record: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
         values = ((key, record.get(key)) for key in keys)
         return {key: redactor.text(value) if value and key in _FREE_TEXT else value for key, value in values}
 
@@ -34,9 +31,12 @@ def describe_node(journal: Journal, redactor: Redactor) -> dict[str, Any]:
     checks = {check: _check(results[step]) for check, step in CHECKS.items() if step in results}
     return {
         **pick(vars(journal), _OF_A_NODE),
-        "last_seen_version": [*checks.values()][-1]["driver_version"] if checks else journal.from_version,
+        "phase": journal.standing,
+        "from_version": journal.driver.before,
+        "version": journal.driver.after,
+        "last_seen_version": [*checks.values()][-1]["driver_version"] if checks else journal.driver.before,
         "simulated": journal.simulated or any(result.get("simulated") for result in results.values()),
-        "changes": [pick(change, ("name", "from", "to")) for change in journal.changes],
+        "changes": [pick(change, ("name", "from", "to")) for change in journal.driver.packages],
         "events": [pick(event, ("at", "step", "text")) for event in journal.events],
         "steps": [{"step": step, "passed": results[step]["passed"]} for step in steps],
         "findings": [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import get_args
 
-from ...module_utils.rollout.journal import Journal, Outcome
+from ...module_utils.rollout.model import Journal, Outcome
 
 LOSSES = ("emptying", "updating", "held")
 _BACK_IN_SERVICE = {"released", *get_args(Outcome)} - {"held", "updating"}
@@ -24,7 +24,7 @@ def spans(journal: Journal, now: int) -> list[Span]:
     if not journal.events:
         return []
     last = journal.events[-1]
-    still_so = journal.phase != "in_service" or (last["step"] == "reserved" and journal.outcome == "waiting")
+    still_so = journal.standing != "in_service" or (last["step"] == "reserved" and journal.outcome == "waiting")
     ends = [*(event["at"] for event in journal.events[1:]), now if still_so else last["at"]]
     found = []
     taken = False

@@ -1,42 +1,40 @@
-"""Reboot a node, or wait for it to answer."""
+"""Reboot a node, or wait for it to answer. One that is slow is `pending`, and is tried again in a later pass."""
 
 from __future__ import annotations
 
 import time
-from typing import Any, Iterator
+from typing import Any
 
 from ...module_utils.rollout.results import Result
-from .task import State, Task
+from .node_steps import PATIENCE
+from .task import Task
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 12.0
-
-
-def reconnect(task: Task, state: State) -> Result:
-    return _await_boot(task, _tries(state["reboot_timeout"]))
+_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 8.0
 
 
-def reboot(task: Task, state: State) -> Result:
+def reconnect(task: Task) -> Result:
+    return _await_boot(task, time.monotonic())
+
+
+def reboot(task: Task) -> Result:
     if task.on_controller:
         return {"failed": True, "msg": "it is the controller, and cannot reboot itself"}
-    tries = _tries(state["reboot_timeout"])
-    before = _await_boot(task, tries)
+    began, step = time.monotonic(), task.fact("step")
+    before = {"boot_id": step["leave"]} if step["leave"] else _await_boot(task, began)
     if "boot_id" not in before:
         return before
-    return _await_boot(task, tries, leave=before["boot_id"], despite_jobs=state["despite_jobs"])
+    result = _await_boot(task, began, leave=before["boot_id"], leftover_steps=step["leftover_steps"])
+    return {**result, "leaving": before["boot_id"], "changed": not result.get("findings")}
 
 
-def _await_boot(task: Task, tries: Iterator[float], **arguments: Any) -> Result:
+def _await_boot(task: Task, began: float, **arguments: Any) -> Result:
     """Until the node answers from another boot than `leave`. Asking again makes up for a request that was lost."""
-    result: Result = {}
-    for pause in tries:
-        result = task.run("node_boot", **arguments)
+    patience = 0 if task.fact("step")["is_retry"] else min(PATIENCE, task.fact("settings")["reboot_timeout"])
+    while True:
+        result = task.execute("gpufleet.driver.node_boot", arguments, True)
         if result.get("passed") is False or result.get("boot_id") not in (None, arguments.get("leave")):
-            return {**result, "changed": bool(arguments)}
-        time.sleep(pause)
-    return {"failed": True, "msg": result.get("msg") or "it still answers from the same boot"}
-
-
-def _tries(seconds: int) -> Iterator[float]:
-    began = time.monotonic()
-    while (elapsed := time.monotonic() - began) < seconds:
-        yield min(max(_FIRST_PAUSE, elapsed / 4), _LONGEST_PAUSE)
+            return result
+        waited = time.monotonic() - began
+        if waited >= patience:
+            return {"pending": True, "msg": result.get("msg") or "it still answers from the same boot"}
+        time.sleep(min(max(_FIRST_PAUSE, waited / 4), _LONGEST_PAUSE))

@@ -1,4 +1,4 @@
-"""The closing table and the exit code."""
+"""The closing table, each node's fact, and whether the run has failed."""
 
 from __future__ import annotations
 
@@ -6,47 +6,55 @@ from typing import Any
 
 from ansible.utils.display import Display
 
+from ...module_utils.rollout.model import ACCEPTED, journal_from_record
 from ...module_utils.storage import StorageError
-from . import reporting, tables, turn
+from . import passes, reporting, tables
+from .identity import dead_among
+from .roster import Member
 from .task import StepError, Task
 
 _BAD = ("refused", "rolled_back", "held", "updating")
 
 
 def close(task: Task) -> dict[str, Any]:
-    changed = False
+    roster, changed = passes.load_roster(task), False
+    passes.end_pass(task, roster)
     if not task.check_mode:
         try:
-            changed = turn.poll(task, patient=False)
+            changed = passes.poll(task, roster, patient=False)
         except StepError as error:
             raise StepError(f"The run cannot be closed, {error}. Run it again to carry on.") from error
     state = task.ask("status", {})["state"]
-    journals = {journal["name"]: journal for journal in state["journals"]}
-    states = [task.state(host) for host in task.folder.read("hosts", "selected")]
-    nodes = [_view(each, journals) for each in states if each["verdict"] or not task.check_mode]
+    stored = _stored_nodes(state)
+    nodes = {host: _as_left(host, member, stored) for host, member in roster.members.items()}
     if task.check_mode:
-        summary = f"Not in the plan:\n{tables.outcomes(nodes)}" if nodes else "Nothing was changed."
+        shown = [node for host, node in nodes.items() if roster.members[host].verdict]
+        summary = f"Not in the plan:\n{tables.outcomes(shown)}" if shown else "Nothing was changed."
     else:
-        summary = _summary(task, state, nodes)
-    bad = [node for node in nodes if node["outcome"] in _BAD]
-    troubles = [f"Attention is needed on {len(bad)} of {len(states)} nodes."] if bad else []
-    if sum(node["outcome"] == "skipped" for node in nodes) == len(states):
+        shown = list(nodes.values())
+        summary = _summary(task, state, shown)
+    bad = [node["host"] for node in shown if node["outcome"] in _BAD]
+    troubles = []
+    if nodes and sum(node["outcome"] == "skipped" for node in shown) == len(nodes):
         troubles.append("Every node was skipped.")
-    if state["rollout"]["stopped"] and not (task.check_mode and task.fleet()["reset"]):
+    if state["rollout"]["stopped"] and not (task.check_mode and task.fleet["reset"]):
         troubles.append(_stopped(state))
-    return {**end_with(summary, " ".join(troubles)), "changed": changed}
+    for node in nodes.values():
+        node["failed"] = node["host"] in bad or (bool(troubles) and node["outcome"] not in ACCEPTED)
+    trouble = " ".join([f"Attention is needed on {len(bad)} of {len(nodes)} nodes."] * bool(bad) + troubles)
+    return {**end_with(summary), **passes.run_fact(task, roster, nodes=nodes, trouble=trouble), "changed": changed}
 
 
 def status(task: Task) -> dict[str, Any]:
     state = task.ask("status", {})["state"]
     if not state["journals"]:
         return end_with("No rollout has begun.")
-    summary = _summary(task, state, state["journals"])
+    summary = _summary(task, state, list(_stored_nodes(state).values()))
     return end_with(f"{summary}\n{_stopped(state)}" if state["rollout"]["stopped"] else summary)
 
 
 def abort(task: Task) -> dict[str, Any]:
-    task.folder.notice_dead_runs(task.ask("holders", {})["holders"])
+    task.dead_runs = dead_among(task.ask("holders", {})["holders"])
     aborted = task.ask("abort", {})
     verb = "would give" if task.check_mode else "gave"
     task.say("fleet", f"{verb} back {', '.join(aborted['given_back']) or 'no node'}")
@@ -58,15 +66,29 @@ def end_with(summary: str, trouble: str = "") -> dict[str, Any]:
     return {"summary": summary.splitlines(), **({"failed": True, "msg": trouble} if trouble else {})}
 
 
-def _view(state: dict[str, Any], journals: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """A node as this run leaves it."""
-    found = {"from_version": state["from_version"], "version": state["to_version"], "host": state["host"]}
-    return {**journals.get(state["name"], {}), **found, **(state["verdict"] or {})}
+def _stored_nodes(state: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return {
+        journal.name: {
+            **{key: getattr(journal, key) for key in ("name", "host", "outcome", "cause", "action", "simulated")},
+            "from_version": journal.driver.before,
+            "version": journal.driver.after,
+            "accepted_version": journal.accepted_version,
+        }
+        for journal in map(journal_from_record, state["journals"])
+    }
+
+
+def _as_left(host: str, member: Member, stored: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """A node as this run leaves it. In check mode, one that would be updated is waiting."""
+    unknown = {"outcome": "waiting", "cause": "", "action": "", "simulated": False, "accepted_version": None}
+    found = {"name": member.name, "host": host, "from_version": member.from_version, "version": member.to_version}
+    verdict = {key: value for key, value in (member.verdict or {}).items() if key != "failure"}
+    return {**unknown, **stored.get(member.name, {}), **found, **verdict}
 
 
 def _summary(task: Task, state: dict[str, Any], nodes: list[dict[str, Any]]) -> str:
     lines = [tables.outcomes(nodes), ""]
-    if any(node.get("simulated") for node in nodes):
+    if any(node["simulated"] for node in nodes):
         lines.append("SIMULATED: the probe ran on the CPU, and says nothing about any GPU.")
     finished = all(journal["outcome"] != "updating" for journal in state["journals"])
     try:

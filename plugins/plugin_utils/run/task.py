@@ -1,18 +1,18 @@
-"""What a step of a playbook works with on the controller, and its line to the Slurm host."""
+"""What an action works with on the controller: the facts so far, the operator's screen, and the Slurm host."""
 
 from __future__ import annotations
 
 import json
 import time
-from dataclasses import dataclass, field
-from typing import Any, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Callable, Iterable, Mapping
 
 from ansible.utils.display import Display
 
 from . import tables
-from .folder import RunFolder
+from .identity import identity
 
-State = dict[str, Any]
+Facts = dict[str, Any]
 _RETRY_SECONDS = 3
 
 
@@ -29,27 +29,36 @@ class Task:
     execute: Callable[[str, dict[str, Any], bool], dict[str, Any]]
     check_mode: bool
     on_controller: bool  # the host of the task is this machine
-    folder: RunFolder = field(default_factory=RunFolder)
+    strategy: str
+
+    def __post_init__(self) -> None:
+        # Until a run has been opened, any host's settings stand for the fleet's.
+        run, settings = self.fact("run"), self.fact("settings")
+        self.fleet: Facts = run.get("fleet") or settings
+        self.dead_runs: list[str] = run.get("dead_runs", [])
+        self.started: float = run.get("started") or settings.get("started") or time.time()
 
     @property
     def host(self) -> str:
         return str(self.variables["inventory_hostname"])
 
-    def state(self, host: str | None = None) -> dict[str, Any]:
-        """A host's settings, and what this run has learnt about it."""
-        return self.folder.read("host", host or self.host) or {}
+    def fact(self, name: str, host: str | None = None) -> Facts:
+        """One of ours, such as gpufleet_settings."""
+        variables = self.variables["hostvars"][host] if host else self.variables
+        return dict(variables.get("ansible_facts", {}).get(f"gpufleet_{name}") or {})
 
-    def update(self, host: str | None = None, /, **news: Any) -> None:
-        self.folder.write("host", {**self.state(host), **news}, host or self.host)
-
-    def fleet(self) -> dict[str, Any]:
-        return self.folder.read("fleet") or self.state()
+    def registered(self, name: str, host: str) -> Facts:
+        return plain(self.variables["hostvars"][host].get(name) or {"skipped": True})
 
     def say(self, who: str, text: str) -> None:
-        elapsed = int(time.time() - (self.folder.read("started") or time.time()))
+        elapsed = int(time.time() - self.started)
         Display().display(
             tables.printable(f"[{elapsed // 3600}:{elapsed // 60 % 60:02}:{elapsed % 60:02}] {who}: {text}")
         )
+
+    def say_all(self, lines: Iterable[tuple[str, str]]) -> None:
+        for who, text in lines:
+            self.say(who, text)
 
     def say_findings(self, who: str, findings: list[dict[str, Any]], severities: tuple[str, ...], advise: bool) -> None:
         for finding in findings:
@@ -58,18 +67,13 @@ class Task:
                 advice = f" -> {finding['action']}" if advise and finding["severity"] != "info" else ""
                 self.say(who, f"  {finding['severity']} {finding['code']}:{gpu} {finding['message']}{advice}")
 
-    def run(self, module: str, **arguments: Any) -> dict[str, Any]:
-        """One of our modules. An argument that is None is left out."""
-        given = {name: value for name, value in arguments.items() if value is not None}
-        return self.execute(f"gpufleet.driver.{module}", given, True)
-
     def ask(self, call: str, request: Mapping[str, Any], patient: bool = False) -> dict[str, Any]:
         """A patient call is repeated while Slurm or its host is away. Every call is safe to repeat."""
-        fleet = self.fleet()
+        fleet = self.fleet
         give_up = time.monotonic() + (fleet["slurm_timeout"] if patient else 0)
         told = False
         while True:
-            body = json.dumps({"settings": fleet, "run": self.folder.identity(), "request": request})
+            body = json.dumps({"settings": fleet, "run": identity(self.dead_runs), "request": request})
             result = self.execute("gpufleet.driver.slurm_rollout", {"call": call, "body": body}, False)
             if "answer" in result:
                 answer: dict[str, Any] = json.loads(result["answer"])
@@ -85,3 +89,14 @@ class Task:
                 self.say("Slurm", f"trying again, after this {trouble}")
                 told = True
             time.sleep(_RETRY_SECONDS)
+
+
+def plain(result: Mapping[str, Any]) -> Facts:
+    """A task's result without Ansible's own parts, not all of which are JSON."""
+    own = ("ansible_facts", "deprecations", "diff", "exception", "invocation", "warnings", "status")
+    return {key: result[key] for key in result if key not in own}
+
+
+def facts(**ours: Any) -> dict[str, Any]:
+    """As an action returns them. JSON leaves no text that Ansible could take for a template."""
+    return {"ansible_facts": {f"gpufleet_{name}": json.loads(json.dumps(value)) for name, value in ours.items()}}

@@ -88,11 +88,12 @@ def _complete(settings: dict[str, Any], addresses: list[str], controller: str | 
         "host": addresses[0],
         "slurm_names": [settings["slurm_name"]] if settings["slurm_name"] else [*addresses, *short_names],
         "slurm_host": settings["slurm_host"] or controller,
-        "lender": settings["slurm_host"] or controller or addresses[0],  # where check.yml asks Slurm
+        "asked_host": settings["slurm_host"] or controller or addresses[0],  # where check.yml asks Slurm
         "simulate": simulate,
-        "check_as_root": not simulate or settings["user"] is not None,
         "site_install": bool(settings["install_tasks"]),
         "site_rollback": bool(settings["rollback_tasks"]),
+        "site_after_reboot": bool(settings["after_reboot_tasks"]),
+        "site_before_take": bool(settings["before_take_tasks"]),
         "probe_timeout": settings["timeout"],
         "check_seconds": settings["timeout"] * checks
         + settings["settle_timeout"]

@@ -1,43 +1,46 @@
 ---
-# After each step the Slurm host records its result, makes sure that the node is still ours and empty, and names the
-# next step. A journey that was cut short joins this list where it stopped.
-- name: Take the node the usual way
+# One pass: the nodes that are ready take this journey together, and a slow one rejoins a later pass. The Slurm host
+# names each node's next step, and makes sure before it that the node is still ours and empty.
+- name: Update the driver
+  tags: [driver_update]
+  become: true
+  ignore_unreachable: true
   block:
-    - name: Take it, once it is empty and the budgets have room
-      ansible.builtin.import_tasks: take.yml
-      when: _driver_update_node.next == 'take'
+    - name: Check the settings, and run the preflight while jobs still run
+      ansible.builtin.include_tasks: start.yml
+      when: _driver_update_pass is undefined and _driver_update_started is undefined
+    - name: Empty nodes within the budgets, and take those that are ready
+      ansible.builtin.include_tasks: empty.yml
+      when: inventory_hostname in ansible_facts.gpufleet_run.remaining
 
-    - name: Check it before the update
-      ansible.builtin.import_tasks: step.yml
-      when: _driver_update_node.next == 'check_before'
-
-    - name: Install, in one transaction
-      ansible.builtin.import_tasks: step.yml
-      when: _driver_update_node.next == 'install'
-
-    - name: Reboot
-      ansible.builtin.import_tasks: step.yml
-      when: _driver_update_node.next == 'reboot'
-
-    - name: Check it against its baseline, without EAGER
-      ansible.builtin.import_tasks: step.yml
-      when: _driver_update_node.next == 'check_after'
-
+    - name: Check the node before the update
+      ansible.builtin.include_tasks: check.yml
+      when: ansible_facts.gpufleet_step.line == 'check_before'
+    - name: Give its jobs EAGER, if it failed that check
+      ansible.builtin.include_tasks: eager.yml
+      when: ansible_facts.gpufleet_step.line == 'mitigate'
+    - name: Install the driver
+      ansible.builtin.include_tasks: packages.yml
+      when: ansible_facts.gpufleet_step.line == 'install'
+    - name: Reboot it
+      ansible.builtin.include_tasks: reboot.yml
+      when: ansible_facts.gpufleet_step.line == 'reboot'
+    - name: Check it again, against its baseline and without EAGER
+      ansible.builtin.include_tasks: check.yml
+      when: ansible_facts.gpufleet_step.line == 'check_after'
     - name: Run the probe as a Slurm job
-      ansible.builtin.import_tasks: step.yml
-      when: _driver_update_node.next == 'stage_job'
+      ansible.builtin.include_tasks: job.yml
+      when: ansible_facts.gpufleet_step.line == 'job'
+    - name: Take EAGER away
+      ansible.builtin.include_tasks: eager.yml
+      when: ansible_facts.gpufleet_step.line == 'unmitigate'
+    - name: Roll the driver back, if the node got worse
+      ansible.builtin.include_tasks: packages.yml
+      when: ansible_facts.gpufleet_step.line == 'roll_back'
+    - name: Resume it if it has passed, and hold it if not
+      ansible.builtin.include_tasks: end.yml
+      when: ansible_facts.gpufleet_step.line == 'end'
 
-    - name: Judge the job, and resume the node
-      ansible.builtin.import_tasks: step.yml
-      when: _driver_update_node.next == 'job'
-
-    - name: Tidy up
-      ansible.builtin.import_tasks: tidy.yml
-      when: _driver_update_node.next == 'tidy'
-  rescue:
-    - name: Record the step that failed
-      ansible.builtin.import_tasks: failed.yml
-
-- name: Mitigate, roll back, repeat a step, run the site's tasks or gather evidence
-  ansible.builtin.include_tasks: detour.yml
-  when: _driver_update_node.next is not none
+    - name: Repeat for the other nodes as they become ready, and then report
+      ansible.builtin.include_tasks: finish.yml
+      when: _driver_update_pass is undefined

@@ -1,11 +1,29 @@
 ---
-- name: Run the site's tasks
-  ansible.builtin.include_tasks: "{{ _driver_update_node.site_tasks }}"
-  vars:
-    driver_update_install_version: "{{ _driver_update_node.install_version }}"
+- name: Look for jobs a last time, before the site's reboot
+  gpufleet.driver.node_boot:
+    look: true
+    leftover_steps: "{{ ansible_facts.gpufleet_step.leftover_steps }}"
+  register: _driver_update_result
+  timeout: "{{ ansible_facts.gpufleet_step.seconds }}"
+  ignore_errors: true # noqa: ignore-errors (a failure is a result)
+  when: ansible_facts.gpufleet_step.name == 'reboot'
 
-- name: Record them, and learn the next step
-  gpufleet.driver.rollout:
-    step: record
-    result: {}
-  delegate_to: "{{ _driver_update_node.slurm_host }}"
+- name: Let the site take the step
+  block:
+    - name: Run the site's tasks
+      ansible.builtin.include_tasks: "{{ ansible_facts.gpufleet_step.site_tasks }}"
+      vars:
+        driver_update_install_version: "{{ ansible_facts.gpufleet_step.version | default(none) }}"
+      when: _driver_update_result.passed | default(true)
+
+    - name: Record them, or the jobs that were in their way
+      gpufleet.driver.rollout_node:
+        step: record
+        result: "{{ _driver_update_result.passed | default(true) | ternary({}, _driver_update_result) }}"
+      delegate_to: "{{ ansible_facts.gpufleet_settings.slurm_host }}"
+  rescue:
+    - name: Record their failure
+      gpufleet.driver.rollout_node:
+        step: record
+        result: "{{ ansible_failed_result }}"
+      delegate_to: "{{ ansible_facts.gpufleet_settings.slurm_host }}"

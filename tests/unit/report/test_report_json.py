@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.journal import Journal, Rollout
+from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.model import Journal, Rollout
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.report.build import build_report
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.report.evidence import write_evidence
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.report.files import TEXTFILE, write_report
@@ -104,7 +104,14 @@ def test_nodes_are_in_the_order_that_people_count_in(folder):
 )
 def test_gpu_time_is_lost_from_taken_until_back_in_service(folder, events, phase, updating, held):
     steps = (event.split(":") for event in events.split())
-    journal = Journal("a", "a", "580", gpus=8, phase=phase, events=[{"at": int(at), "step": s} for s, at in steps])
+    journal = Journal(
+        "a",
+        "a",
+        "580",
+        gpus=8,
+        state=phase.replace("taken", "reboot"),
+        events=[{"at": int(at), "step": s} for s, at in steps],
+    )
     rollout = Rollout(idle_gpu_seconds={"a": 77})
     report = build_report(folder, {"now": 1000, "rollout": asdict(rollout), "journals": [asdict(journal)]}, True)
     assert report["gpu_seconds_lost"] == {"emptying": 77, "updating": 8 * updating, "held": 8 * held}
@@ -140,7 +147,7 @@ def test_mig_slices_are_not_compared_with_whole_gpus(state, folder):
 def test_settings_and_secrets_stay_out_of_every_file(state, folder, report_of, monkeypatch):
     monkeypatch.setenv("SITE_TOKEN", "hunter2-value")
     journal = state["journals"][3]
-    journal["plan"] = {"repository": "hunter2"}
+    journal["changes"][0]["plan"] = {"repository": "hunter2"}
     journal["cause"] = state["rollout"]["stopped"] = "cannot fetch https://me:hunter2@mirror.example/a.deb"
     journal["results"]["check_after"]["findings"][0]["message"] = "`check hunter2-value` failed"
     assert report_of(state)["nodes"][3]["cause"] == "cannot fetch https://[redacted]@mirror.example/a.deb"

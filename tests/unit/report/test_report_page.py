@@ -116,8 +116,9 @@ def test_a_thousand_nodes_can_be_searched(page):
 
 def test_text_from_nodes_stays_text(page, state, folder):
     journal = state["journals"][3]
-    journal.update(dict.fromkeys(("name", "host", "model", "cause", "action", "version", "from_version"), MARKUP))
-    journal["events"][-1]["text"] = journal["changes"][0]["name"] = state["rollout"]["stopped"] = MARKUP
+    journal.update(dict.fromkeys(("name", "host", "model", "cause", "action"), MARKUP))
+    journal["changes"][0].update(before=MARKUP, after=MARKUP)
+    journal["events"][-1]["text"] = journal["changes"][0]["packages"][0]["name"] = state["rollout"]["stopped"] = MARKUP
     check = journal["results"]["check_after"]
     check["findings"][0].update(dict.fromkeys(("code", "gpu", "message", "action"), MARKUP))
     check["evidence"]["gpus"][0].update(uuid=MARKUP, bus_id=MARKUP)

@@ -1,0 +1,45 @@
+"""Compare Slurm with the journals: note what has happened while no run was looking, and mend what is ours."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..slurm.parse import NodeState
+from . import machine, slurm_node
+from .context import Context
+from .model import Journal
+from .slurm_node import SlurmNode
+from .survey import Survey
+
+
+def catch_up(context: Context, survey: Survey) -> None:
+    for name, journal in list(survey.journals.items()):
+        node = survey.nodes.get(name)
+        if node is None:
+            continue
+        if journal.standing == "taken" and not (
+            journal.touched or context.is_mine(journal) or context.is_leased(journal)
+        ):
+            journal = context.store.save(machine.abandoned(journal))
+        if journal.state == "draining" and not slurm_node.has_our_drain(node, journal):
+            context.store.save(machine.release(journal, context.now, "our drain is gone"))
+        elif journal.state == "held" and not slurm_node.is_closed(node) and name not in survey.ours:
+            context.store.save(machine.resumed_by_hand(journal, context.now))
+        elif journal.standing == "in_service" and not context.read_only:
+            _release_again(context, survey, journal, node)
+
+
+def _release_again(context: Context, survey: Survey, journal: Journal, node: NodeState) -> None:
+    """A slurmctld that is killed forgets its last few seconds, and with them that we had let the node go."""
+    reservation = survey.ours.get(node.name)
+    # A node that waits for its turn has only short reservations.
+    kept = reservation and (journal.state != "waiting" or slurm_node.is_for_a_taken_node(reservation, context.now))
+    # Where a reason outlasts the resume, only our reservation beside it shows that the drain is not Slurm's own.
+    if kept and node.reason.startswith(slurm_node.REASON_PREFIX):
+        journal = replace(journal, reasons=[slurm_node.reason_as_given(node)])
+    if slurm_node.has_our_drain(node, journal):
+        context.slurm.resume(node.name)
+        survey.nodes[node.name] = context.slurm.node(node.name)
+    if kept:
+        SlurmNode(context, node.name).unreserve()
+        del survey.ours[node.name]

@@ -1,0 +1,206 @@
+"""One look at the whole fleet: ask the planner, carry out its actions, and tell each waiting node where it stands."""
+
+from __future__ import annotations
+
+from typing import Any, Collection, Iterable, Mapping
+
+from ..planner.model import Action, Obstacle, Span
+from ..planner.plan import plan
+from ..slurm.client import SlurmError
+from . import budgets, machine, select_nodes, slurm_node, waiting
+from .catch_up import catch_up
+from .context import Context
+from .model import Journal, Verdict
+from .slurm_node import SlurmNode
+from .survey import Survey
+
+_LONGEST_CREDIBLE_GAP = 3600
+
+
+def poll(
+    context: Context,
+    wanted: Collection[str],
+    attended: Mapping[str, str],
+    coming: Collection[str],
+    tidied: Collection[str],
+    room: int,
+) -> dict[str, Any]:
+    """`attended` maps the nodes on which this run could start at once to their targets. It is working on `coming`.
+
+    At most `room` more nodes are taken.
+    Each attended node is answered with `yours`, with `wait` and a text, or with a verdict.
+    """
+    survey = Survey(context)
+    for name in tidied:
+        context.store.save(machine.tidied(survey.journals[name]))
+    catch_up(context, survey)
+    _stop_if_too_many_failed(context, survey)
+    _count_idle_gpus(context, survey)
+    context.store.save_rollout(survey.rollout)
+
+    answers = {
+        name: _answer_at_once(context, survey, name, attended.get(name)) for name in sorted({*wanted, *attended})
+    }
+    open_names = {name for name, answer in answers.items() if answer is None}
+    decided = plan(survey.planner_nodes(open_names, attended), survey.policy(room), context.now)
+    for action in decided.actions:
+        if not _carry_out(context, survey, action):
+            break  # the later ones counted on it
+    for name in sorted(open_names):
+        answers[name] = _answer_after_plan(context, survey, name, decided.obstacles.get(name, "jobs"), coming)
+    return {
+        "nodes": {name: answers[name] for name in attended},
+        "changed": bool(decided.actions),
+        "fleet": waiting.fleet_line(survey),
+        "holders": holders(survey.journals.values()),
+    }
+
+
+def holders(journals: Iterable[Journal]) -> dict[str, str]:
+    return {journal.lease["run"]: journal.lease["process"] for journal in journals if journal.lease}
+
+
+def _stop_if_too_many_failed(context: Context, survey: Survey) -> None:
+    failures = [
+        name for name, journal in survey.journals.items() if journal.failure and survey.rollout.includes(journal)
+    ]
+    allowed = budgets.count(context.settings.max_failures, len(survey.gpu_nodes))
+    if len(failures) >= allowed and not survey.rollout.stopped:
+        survey.rollout.stopped = f"the update failed on {', '.join(failures[:5])}"
+
+
+def _count_idle_gpus(context: Context, survey: Survey) -> None:
+    rollout = survey.rollout
+    emptying = [
+        survey.nodes[name]
+        for name, journal in survey.journals.items()
+        if name in survey.nodes
+        and (journal.standing == "draining" or (journal.standing == "in_service" and name in survey.ours))
+    ]
+    seconds = min(context.now - rollout.polled_at, _LONGEST_CREDIBLE_GAP)
+    for node in emptying:
+        idle = (node.gpus - node.gpus_in_use) * seconds
+        rollout.idle_gpu_seconds[node.name] = rollout.idle_gpu_seconds.get(node.name, 0) + idle
+    if survey.is_unfinished():
+        rollout.polled_at = context.now
+
+
+def _answer_at_once(context: Context, survey: Survey, name: str, target: str | None) -> dict[str, Any] | None:
+    """None if it is for the planner to say."""
+    journal = survey.journals[name]
+    if context.is_another_runs(journal):
+        until = journal.lease["until"] if journal.lease else context.now
+        cause = f"another run has it, with a claim that ends by {waiting.clock(until)} unless that run renews it"
+        return (
+            {"wait": cause, "for": "another run"}
+            if context.settings.wait
+            else _over(Verdict("waiting", cause, "Run again later."))
+        )
+    overruled = _over(Verdict("waiting", f"another run has asked for {journal.target} on it", "Run again after that."))
+    same_target = target in (None, journal.target)
+    if journal.state in ("in_service", "tidy"):
+        return {**_over(journal.verdict), "needs_cleanup": journal.state == "tidy"} if same_target else overruled
+    verdict = select_nodes.why_not_ours(context, survey, journal)
+    if verdict and not journal.touched and name in survey.nodes:
+        SlurmNode(context, name).give_back(verdict)
+        survey.ours.pop(name, None)
+    if verdict:
+        return _over(verdict)
+    if journal.standing == "taken" or (journal.state == "held" and not journal.awaits_its_start):
+        return _claim(context, survey, name) if target else {}
+    return None if same_target else overruled
+
+
+def _claim(context: Context, survey: Survey, name: str) -> dict[str, Any]:
+    node = SlurmNode(context, name)
+    if node.journal.state == "held":
+        node.adopt(survey.nodes[name])
+    journal = node.journal
+    if not (journal.standing == "taken" and context.is_mine(journal)):
+        journal = machine.take(journal, context.now)
+    context.store.save(context.lease(journal))
+    return {"yours": True, "text": journal.events[-1]["text"]}
+
+
+def _carry_out(context: Context, survey: Survey, action: Action) -> bool:
+    """Returns False if the fleet is not as the planner thought."""
+    node = SlurmNode(context, action.node)
+    if action.verb == "release":
+        node.give_back()
+        survey.ours.pop(node.name, None)
+    elif action.span:
+        return _reserve(survey, node, action.span)
+    elif node.journal.state == "held":
+        _claim(context, survey, node.name)
+    else:
+        return _close(survey, node, take=action.verb == "take")
+    return True
+
+
+def _reserve(survey: Survey, node: SlurmNode, span: Span) -> bool:
+    context, is_new = node.context, survey.ours.pop(node.name, None) is None
+    try:
+        node.reserve(span, is_new)
+    except SlurmError as error:
+        # This raises too if Slurm is away. Otherwise the trouble is with this node, and must not stall the rest.
+        action = "Remove the cause, or set driver_update_use_reservations=false."
+        node.give_back(Verdict("refused", f"Slurm would not reserve it: {error}", action))
+        return False
+    survey.ours[node.name] = span
+    if is_new:
+        text = f"reserved from {waiting.clock(span.start)}"
+        context.store.save(machine.note(node.journal, context.now, "reserved", text))
+    return True
+
+
+def _close(survey: Survey, node: SlurmNode, take: bool) -> bool:
+    context, seen = node.context, survey.nodes[node.name]
+    was_draining = node.journal.state == "draining"
+    adopted = seen.reason if slurm_node.is_closed(seen) and not was_draining else None
+    context.store.put(context.lease(machine.drain(node.journal, adopted)))
+    try:
+        node.drain_for_update()
+    except slurm_node.SomebodyElses:
+        node.give_back()
+        return False
+    if not take:
+        context.store.save(machine.note(node.journal, context.now, "draining", "drained, while its jobs finish"))
+    elif not node.what_occupies():
+        _claim(context, survey, node.name)
+    elif not was_draining:  # a job got in first
+        node.undo_drain()
+        context.store.save(machine.release(node.journal, context.now, ""))
+    return True
+
+
+def _answer_after_plan(
+    context: Context, survey: Survey, name: str, obstacle: Obstacle, coming: Collection[str]
+) -> dict[str, Any]:
+    journal = survey.journals[name]
+    if journal.standing == "taken":
+        return _claim(context, survey, name)
+    if journal.state == "in_service":
+        return _over(journal.verdict)
+    if journal.state == "draining" and not context.is_leased(journal):
+        journal = context.lease(journal)
+    prospect = waiting.prospect(context, survey, journal, obstacle, coming)
+    verdict = Verdict("waiting", prospect.cause, "" if prospect.worth_waiting else prospect.action)
+    if journal.state == "held":
+        verdict = Verdict("held", journal.cause, f"Its update waits: {prospect.cause}. {prospect.action}")
+    context.store.save(machine.decide(journal, verdict))
+    return {"wait": prospect.cause, "for": obstacle} if prospect.worth_waiting else _over(verdict)
+
+
+def refuse(context: Context, name: str, cause: str, action: str) -> dict[str, Any]:
+    """The site's own tasks will not have the node taken. One that is ours already stays as it is."""
+    node = SlurmNode(context, name)
+    if node.journal.touched or context.is_another_runs(node.journal):
+        return _over(
+            Verdict(node.journal.outcome, "; and now ".join(filter(None, (node.journal.cause, cause))), action)
+        )
+    node.give_back(Verdict("refused", cause, action))
+    return _over(node.journal.verdict)
+
+
+def _over(verdict: Verdict) -> dict[str, Any]:
+    return {"verdict": vars(verdict)}

@@ -1,0 +1,385 @@
+"""The only code that moves a node between its states. Each function gives the next journal, and does no I/O."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, replace
+from typing import Callable, Literal, cast
+
+from ..versions import satisfies
+from . import results
+from .model import BEFORE_THE_CHANGE, Journal, State, StepName, Verdict
+from .results import Result, explain, has
+
+MOST_REPEATS = 3  # for one node in one run
+GATE = ("after_reboot", "check_after", "stage_job", "registration", "restart_slurmd", "run_job", "job", "unmitigate")
+# An install that ends so, having changed nothing, says nothing about the driver.
+_COULD_NOT_BEGIN = ("plan_stale", "package_lock_busy", "copies_missing", "disk_space_low", "package_storage_failed")
+_RUN_AGAIN = "Then run again: it is resumed if it passes."
+_AFTER_A_ROLLBACK = "Choose another version, or remove the cause. Then run with driver_update_reset=true."
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a run's settings say about the journey."""
+
+    installs: bool = False
+    has_after_reboot_tasks: bool = False
+    job_gate: bool = True
+    reboot_timeout: int = 1200
+
+
+def _needs_install(journal: Journal, site: Site) -> bool:
+    """Our own transaction also puts the holds in place."""
+    return journal.result("install") is None and bool(journal.changes) and (journal.needs_change or not site.installs)
+
+
+def _needs_reboot(journal: Journal, _site: Site) -> bool:
+    before = journal.results["check_before"]
+    at_target = not journal.driver.after or satisfies(before.get("driver_version"), journal.driver.after)
+    running_well = before["passed"] and at_target and "first_try" not in journal.results
+    return journal.result("reboot") is None and (journal.needs_change or not running_well)
+
+
+def _needs_site_tasks(journal: Journal, site: Site) -> bool:
+    return site.has_after_reboot_tasks and journal.result("reboot") is not None
+
+
+def _needs_job(_journal: Journal, site: Site) -> bool:
+    return site.job_gate
+
+
+def _is_mitigated(journal: Journal, _site: Site) -> bool:
+    mitigated = "mitigate" in journal.results or journal.results.get("check_after", {}).get("mitigated")
+    return bool(mitigated) and journal.direction == "forward"
+
+
+@dataclass(frozen=True)
+class Step:
+    text: str  # for the journal and the operator; none for a step that only waits
+    passed: State
+    failed: StepName | Literal["undo"]
+    is_needed: Callable[[Journal, Site], bool] = lambda _journal, _site: True
+
+
+# To undo is to go through the same steps again from install, back to what the node ran before.
+STEPS: dict[str, Step] = {
+    "check_before": Step("checking it before the update", "install", "mitigate"),
+    "mitigate": Step("giving its jobs CUDA_MODULE_LOADING=EAGER until it is accepted", "install", "install"),
+    "install": Step("installing {version}", "reboot", "undo", _needs_install),
+    "reboot": Step("rebooting", "after_reboot", "hold", _needs_reboot),
+    "after_reboot": Step("", "check_after", "undo", _needs_site_tasks),
+    "reconnect": Step("waiting for it to answer", "check_after", "hold"),  # or on to the step that needed it
+    "check_after": Step("checking {version}, without EAGER", "stage_job", "undo"),
+    "stage_job": Step("", "registration", "hold", _needs_job),
+    "registration": Step("", "run_job", "restart_slurmd", _needs_job),
+    "restart_slurmd": Step("restarting slurmd, which has not registered properly", "registration", "registration"),
+    "run_job": Step("running the probe as a Slurm job", "job", "undo", _needs_job),
+    "job": Step("", "unmitigate", "undo", _needs_job),
+    "unmitigate": Step("", "resume", "hold", _is_mitigated),
+    "resume": Step("resuming it", "tidy", "hold"),
+    "hold": Step("", "held", "hold"),
+    "give_back": Step("", "in_service", "give_back"),
+}
+
+
+# Before and between journeys.
+
+
+def note(journal: Journal, now: int, step: str, text: str) -> Journal:
+    return replace(journal, events=[*journal.events, {"at": now, "step": step, "text": text}])
+
+
+def decide(journal: Journal, verdict: Verdict) -> Journal:
+    """Say where the node stands. One that we keep out of service stays in its state."""
+    state = journal.state
+    if journal.standing == "in_service":
+        state = "waiting" if verdict.outcome == "waiting" else "in_service"
+    return replace(journal, state=state, outcome=verdict.outcome, cause=verdict.cause, action=verdict.action)
+
+
+def begin_anew(journal: Journal, host: str, target: str, simulated: bool) -> Journal:
+    """A node that never left our hands keeps its baseline, or what it has lost would be forgotten."""
+    fresh = Journal(
+        journal.name,
+        host,
+        target,
+        simulated,
+        turn=journal.turn,
+        failure=journal.failure and journal.target == target,
+        blocked_versions=journal.blocked_versions,
+        accepted_version=journal.accepted_version if journal.simulated == simulated else None,
+        events=journal.events if journal.standing != "in_service" or journal.target == target else (),
+    )
+    if journal.standing == "in_service":
+        return fresh
+    fresh = replace(fresh, state="draining", reasons=journal.reasons, adopted_reason=journal.adopted_reason)
+    return (
+        replace(fresh, state="held", results={"check_before": _baseline_of_held(journal)}) if journal.touched else fresh
+    )
+
+
+def _baseline_of_held(journal: Journal) -> Result:
+    """The faults that it is held for still fail it, but are not the next driver's doing."""
+    before = journal.results["check_before"]
+    checks = [before, journal.result("check_after") or {}]
+    faults = {fault for check in checks for fault in check.get("evidence", {}).get("faults", ())}
+    return {**before, "passed": False, "evidence": {**before["evidence"], "faults": sorted(faults)}}
+
+
+def prepared(journal: Journal, preflight: Result) -> Journal:
+    return replace(journal, results={**journal.results, "preflight": preflight})
+
+
+def reset(journal: Journal) -> Journal:
+    return replace(journal, failure=False, blocked_versions={})
+
+
+def drain(journal: Journal, adopted_reason: str | None) -> Journal:
+    return replace(journal, state="draining", adopted_reason=adopted_reason or journal.adopted_reason)
+
+
+def abandoned(journal: Journal) -> Journal:
+    """Its run has died before changing it, so the window, the stop and the canary apply afresh."""
+    journal = replace(journal, state="draining", lease=None)
+    return decide(journal, Verdict("waiting", "an earlier run left it drained and untouched"))
+
+
+def release(journal: Journal, now: int, text: str, verdict: Verdict | None = None) -> Journal:
+    """It is no longer out of service by our doing."""
+    if text and journal.events and journal.events[-1]["step"] != "released":
+        journal = note(journal, now, "released", text)
+    journal = replace(journal, state="in_service", ending=None, lease=None, reasons=(), adopted_reason=None)
+    return decide(journal, verdict or journal.verdict)
+
+
+def resumed_by_hand(journal: Journal, now: int) -> Journal:
+    cause = f"resumed by hand while held ({journal.cause})"
+    verdict = Verdict("skipped", cause, "To check it again, run with driver_update_reset=true.")
+    return release(_block(journal, verdict), now, "resumed by hand", verdict)
+
+
+def tidied(journal: Journal) -> Journal:
+    return replace(journal, state="in_service") if journal.state == "tidy" else journal
+
+
+# The journey.
+
+
+def take(journal: Journal, now: int) -> Journal:
+    """Only what this run sees may release the node. Work that was done stays done, and what failed is tried again."""
+    text = "carrying on from an earlier run" if journal.touched else "drained and empty, so its turn has come"
+    taken = decide(note(journal, now, "taken", text), Verdict("updating"))
+    if journal.state == "hold":
+        return _go_to(taken, "hold")
+    if not journal.touched:
+        return _go_to(_forget(taken, "check_before", "install"), "check_before")
+    if journal.state == "held":
+        taken = replace(taken, rechecking=not journal.awaits_its_start)
+    taken = _forget(taken, *GATE, "resume", *(step for step in ("install", "reboot") if _must_be_redone(journal, step)))
+    if taken.result("reboot"):  # it may have come back late; its boot id will tell
+        taken = replace(taken, results={**taken.results, taken.key("reboot"): results.PASSED})
+    return replace(_go_to(taken, "reconnect"), came_from=None, return_to="install")
+
+
+def _must_be_redone(journal: Journal, step: str) -> bool:
+    result = journal.result(step) or results.PASSED
+    return not result["passed"] and (step == "install" or bool(result.get("busy")))
+
+
+def begin(journal: Journal, now: int, boot_time: int | None) -> Journal:
+    """The node has been made sure of. `boot_time` is what Slurm knows now."""
+    if journal.began is not None:
+        return journal
+    text = STEPS[journal.state].text.format(version=journal.wanted_version)
+    journal = replace(note(journal, now, journal.key(journal.state), text) if text else journal, began=now)
+    if journal.state == "reboot" and not journal.leaving:
+        return replace(journal, old_boot_id=journal.boot_id, old_boot_time=boot_time)
+    if journal.state == "check_after":
+        return replace(journal, boot_under_test=journal.boot_under_test or journal.boot_id)
+    return journal
+
+
+def finish(journal: Journal, result: Result, site: Site, now: int) -> Journal:
+    """The step under way has ended so."""
+    step = journal.state
+    if result.get("pending"):
+        impatient = journal.rechecking and step == "reconnect"  # a node that was held must not keep the others waiting
+        if now - (journal.began or now) < site.reboot_timeout and not impatient:
+            return replace(journal, tried=now, turn=journal.turn + 1, leaving=result.get("leaving") or journal.leaving)
+        result = results.not_back(step, result)
+    journal, result = _with_its_boot(journal, result)
+    if _was_disturbed(journal, result) and _repeats(journal) < MOST_REPEATS:
+        return _repeat(journal, result, site, now)
+    if step == "check_after" and result["passed"]:
+        result = _if_it_is_proof(journal, result)
+    if step != "reconnect" or not result["passed"]:
+        journal = replace(journal, results={**journal.results, journal.key(step): {**result, "at": now}})
+    if not result["passed"]:
+        return _after_failure(journal, result, site, now)
+    if step == "reconnect":
+        return _enter(_forget(journal, "reconnect"), journal.return_to or "install", site)
+    return _accept(journal, now) if step == "resume" else _enter(journal, STEPS[step].passed, site)
+
+
+def end(journal: Journal, now: int) -> Journal:
+    """Slurm has been told to hold the node, or to give it back."""
+    verdict = cast("Verdict", journal.ending)
+    if journal.state == "give_back":
+        journal = release(journal, now, "given back untouched", verdict)
+    else:
+        journal = decide(replace(journal, state="held", ending=None, lease=None, boot_under_test=None), verdict)
+    return note(journal, now, verdict.outcome, verdict.cause)
+
+
+def closed_by_others(journal: Journal, now: int, how: str) -> Journal:
+    if not journal.touched:
+        verdict = Verdict("skipped", how, "Run again once whoever closed it has resumed it.")
+        return _ending(journal, "give_back", verdict)
+    # While the node is resumed, it is most likely the site's Prolog, Epilog or health check that objects.
+    failure = journal.failure or (journal.state in ("run_job", "resume") and journal.began is not None)
+    cause = f"somebody else closed it during the update: {how}"
+    return end(_ending(journal, "hold", Verdict("held", cause, "Once they have resumed it, run again.", failure)), now)
+
+
+def _go_to(journal: Journal, state: State) -> Journal:
+    return replace(journal, state=state, came_from=journal.state, turn=journal.turn + 1, began=None, tried=None)
+
+
+def _enter(journal: Journal, state: State, site: Site) -> Journal:
+    """The first step from `state` on that the node needs."""
+    while not STEPS[state].is_needed(journal, site):
+        state = STEPS[state].passed
+    if state == "install":
+        journal = replace(journal, leaving=None)
+    if state in ("install", "reboot"):
+        journal = replace(journal, boot_under_test=None)
+    if state == "check_after" and not journal.boot_id:  # or a crash under the check could not be told
+        return replace(_go_to(journal, "reconnect"), return_to="check_after")
+    return _go_to(journal, state)
+
+
+def _forget(journal: Journal, *steps: str) -> Journal:
+    keys = {journal.key(step) for step in steps}
+    return replace(journal, results={key: result for key, result in journal.results.items() if key not in keys})
+
+
+def _with_its_boot(journal: Journal, result: Result) -> tuple[Journal, Result]:
+    """Evidence counts only if it comes from after the reboot, and all of it from one boot."""
+    step, boot_id = journal.state, result.get("boot_id")
+    if step == "reboot" and not result.get("busy"):
+        journal = replace(journal, leaving=None)
+    if boot_id or step in ("reboot", "after_reboot"):  # the site's tasks give none
+        journal = replace(journal, boot_id=boot_id)
+    if boot_id and journal.boot_under_test not in (None, boot_id):
+        return journal, results.rebooted_by_itself()  # the probe may be what crashed it
+    if step == "check_after" and boot_id and boot_id == journal.old_boot_id and journal.result("reboot"):
+        return _forget(journal, "reboot"), results.did_not_reboot()
+    return journal, result
+
+
+def _if_it_is_proof(journal: Journal, check: Result) -> Result:
+    """The tasks that run the check can be edited, or given other variables."""
+    version = journal.wanted_version
+    lacks = {
+        "the probe did not run": not check.get("probe_ran"),
+        "it ran under EAGER": check.get("loading_mode") == "EAGER",
+        "it was not simulated as the journey is": bool(check.get("simulated")) != journal.simulated,
+        "it names no boot": not check.get("boot_id"),
+        f"it did not see driver {version}": bool(version) and not satisfies(check.get("driver_version"), version or ""),
+    }
+    return next((results.no_proof(lack) for lack, is_so in lacks.items() if is_so), check)
+
+
+def _was_disturbed(journal: Journal, result: Result) -> bool:
+    step = journal.state
+    if result.get("unreachable"):
+        # A node that can be given back, or was held already, must not keep the others waiting.
+        return journal.touched and not journal.rechecking and step != "reconnect"
+    if has(result, "node_busy"):
+        return not (journal.adopted_reason and step == "check_before")
+    if step == "job":
+        return has(result, "job_left_nothing") or results.was_only_killed(result)
+    return step == "run_job" and has(result, "slurm_registration")
+
+
+def _repeats(journal: Journal) -> int:
+    this_claim = itertools.takewhile(lambda event: event["step"] != "taken", reversed(journal.events))
+    return sum(event["step"] == "repeat" for event in this_claim)
+
+
+def _repeat(journal: Journal, result: Result, site: Site, now: int) -> Journal:
+    journal = note(journal, now, "repeat", f"repeating a step: {explain(result)[0]}")
+    # A job's output can be read only once.
+    again = cast("StepName", {"job": "stage_job", "run_job": "registration"}.get(journal.state, journal.state))
+    if result.get("unreachable"):
+        return replace(_go_to(journal, "reconnect"), return_to=again)
+    return _enter(journal, again, site)
+
+
+def _after_failure(journal: Journal, result: Result, site: Site, now: int) -> Journal:
+    step, (cause, action) = journal.state, explain(result)
+    if step == "check_before" and result.get("unreachable"):
+        return _ending(journal, "give_back", Verdict("skipped", cause, action))
+    if _has_changed_nothing(journal, result):
+        return _ending(journal, "give_back", Verdict("refused", cause, action, failure=True))
+    following = STEPS[step].failed
+    if following == "restart_slurmd" and journal.result("restart_slurmd"):
+        following = "undo"
+    elif step == "restart_slurmd" and result.get("unreachable"):
+        following = "hold"
+    if following not in ("undo", "hold"):
+        return _enter(journal, following, site)
+
+    if journal.direction == "back":
+        cause = f"{journal.rollback_cause}; back on {journal.driver.before}, {cause}"
+    elif step == "check_after" and result.get("regressed") is False and not result.get("busy"):
+        return _ending(journal, "hold", Verdict("held", f"as before the update, {cause}", f"{action} {_RUN_AGAIN}"))
+    elif following == "undo" and not results.says_nothing(result):
+        if journal.needs_change and journal.can_undo:
+            return _roll_back(journal, cause, site, now)
+        if step != "install" and not {"reboot", "first_try"} & set(journal.results):
+            journal = replace(journal, results={**journal.results, "first_try": result})
+            return _enter(_forget(journal, *GATE), "reboot", site)
+    return _ending(journal, "hold", Verdict("held", cause, f"{action} {_RUN_AGAIN}", failure=True))
+
+
+def _has_changed_nothing(journal: Journal, result: Result) -> bool:
+    """And has shown nothing either, so that the node can go back as it was."""
+    if journal.state == "install":
+        return journal.came_from in BEFORE_THE_CHANGE and not result.get("changed") and has(result, *_COULD_NOT_BEGIN)
+    # Processes that Slurm could not kill are why such a node is adopted: the reboot ends them.
+    adopted_for_it = result.get("busy") and journal.adopted_reason
+    proves_nothing = result.get("could_not_run") or result.get("crashed")
+    return journal.state == "check_before" and bool(proves_nothing) and not adopted_for_it
+
+
+def _roll_back(journal: Journal, cause: str, site: Site, now: int) -> Journal:
+    cause = f"with {journal.driver.after}, {cause}"
+    journal = _block(journal, Verdict("rolled_back", cause, _AFTER_A_ROLLBACK))
+    journal = replace(journal, direction="back", rollback_cause=cause, failure=True, rechecking=False)
+    return _enter(note(journal, now, "roll_back", f"rolling back: {cause}"), "install", site)
+
+
+def _block(journal: Journal, verdict: Verdict) -> Journal:
+    versions = dict.fromkeys(filter(None, (journal.target, journal.driver.after)), verdict)
+    return replace(journal, blocked_versions={**journal.blocked_versions, **versions})
+
+
+def _count(journal: Journal, verdict: Verdict) -> Journal:
+    """Finding a held node's fault again is no new failure, or no reset could get past that node."""
+    return replace(journal, failure=verdict.failure and (journal.failure or not journal.rechecking))
+
+
+def _ending(journal: Journal, state: Literal["hold", "give_back"], verdict: Verdict) -> Journal:
+    return replace(_go_to(_count(journal, verdict), state), ending=verdict)
+
+
+def _accept(journal: Journal, now: int) -> Journal:
+    verdict = Verdict("updated" if journal.needs_change else "validated")
+    if journal.direction == "back":
+        verdict = Verdict("rolled_back", journal.rollback_cause, _AFTER_A_ROLLBACK, failure=True)
+    version = (journal.result("check_after") or {})["driver_version"]
+    journal = replace(decide(_count(journal, verdict), verdict), state="tidy", accepted_version=version)
+    journal = replace(journal, lease=None, adopted_reason=None, boot_under_test=None)
+    return note(journal, now, verdict.outcome, verdict.cause or f"in service on {version}")

@@ -1,0 +1,170 @@
+"""Close and open one node in Slurm, without ever touching somebody else's drain or reservation."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from dataclasses import replace
+from typing import Sequence
+
+from ..planner.model import Span
+from ..slurm.client import SlurmError
+from ..slurm.parse import NodeState
+from . import machine
+from .context import Context
+from .model import Journal, Verdict
+
+RESERVATION_PREFIX = "gpufleet_"
+_CLOSED = frozenset({"DRAIN", "DOWN", "FAIL"})
+_OFF = ("POWER", "REBOOT", "FUTURE", "UNKNOWN", "NOT_RESPONDING", "INVAL")
+# Slurm's own words for a node that went away, which is to be expected while we have it.
+_SLURM_LOST_IT = ("Not responding", "Node unexpectedly rebooted")
+# Slurm 24.11 puts such a reason in place of ours if slurmd registers with the wrong GPUs.
+_WRONG_GRES = "gres/"
+REASON_PREFIX = "gpufleet: "
+_REASON_LENGTH = 400
+_REASONS_KEPT = 4  # a slurmctld that is killed comes back with an earlier one
+
+
+class SomebodyElses(Exception):
+    def __init__(self, node: NodeState) -> None:
+        super().__init__(describe(node))
+
+
+def describe(node: NodeState) -> str:
+    return f"Slurm shows {'+'.join(sorted(node.states))}" + (
+        f", with the reason '{node.reason}'" if node.reason else ""
+    )
+
+
+def reservation_name(node: str) -> str:
+    return RESERVATION_PREFIX + node
+
+
+def is_for_a_taken_node(reservation: Span, now: int) -> bool:
+    return reservation.start <= now + 1 and reservation.end > now + 30 * 86400
+
+
+def is_closed(node: NodeState) -> bool:
+    return bool(node.states & _CLOSED)
+
+
+def is_off(node: NodeState) -> bool:
+    return any(state.startswith(_OFF) for state in node.states)
+
+
+def is_schedulable(node: NodeState) -> bool:
+    return not is_closed(node) and not is_off(node)
+
+
+def has_our_drain(node: NodeState, journal: Journal) -> bool:
+    renamed = journal.standing == "taken" and journal.touched and node.reason.startswith(_WRONG_GRES)
+    return is_closed(node) and (renamed or reason_as_given(node) in journal.reasons)
+
+
+def reason_as_given(node: NodeState) -> str:
+    return node.reason.split(" : ")[0]  # Slurm appends after that
+
+
+def is_adoptable(node: NodeState, reasons: Sequence[str]) -> bool:
+    return is_closed(node) and node.reason.startswith(tuple(reasons))
+
+
+def is_somebody_elses(node: NodeState, journal: Journal, adoptable: Sequence[str]) -> bool:
+    lost = journal.standing == "taken" and "DRAIN" not in node.states and node.reason in _SLURM_LOST_IT
+    # Once we have changed the node, such a reason is news about the new driver.
+    may_adopt = (journal.standing == "held" or not journal.touched) and is_adoptable(node, adoptable)
+    return is_closed(node) and not (has_our_drain(node, journal) or may_adopt or lost)
+
+
+class SlurmNode:
+    """Slurm's side of one node. The node's journal is always read from the store, and so is never stale."""
+
+    def __init__(self, context: Context, name: str) -> None:
+        self.context, self.name = context, name
+        self._slurm, self._store = context.slurm, context.store
+
+    @property
+    def journal(self) -> Journal:
+        return self._store.journal(self.name)
+
+    def read(self) -> NodeState:
+        return self._slurm.node(self.name)
+
+    def adopt(self, node: NodeState) -> None:
+        if is_adoptable(node, self.context.settings.adoptable_reasons):
+            self._remember(reason_as_given(node))
+
+    def _remember(self, reason: str) -> None:
+        reasons = self.journal.reasons
+        kept = reasons if reason in reasons else [*reasons, reason][-_REASONS_KEPT:]
+        self._store.save(replace(self.journal, reasons=kept))
+
+    def drain(self, text: str) -> None:
+        reason = " ".join(re.sub(r"[^ -~]|[\"@\\]", " ", REASON_PREFIX + text).split()).replace(" : ", ": ")
+        reason = reason[:_REASON_LENGTH].rstrip(" :")
+        self._remember(reason)  # first, so that a run which is killed here still knows its own drain
+        node = self.read()
+        if is_somebody_elses(node, self.journal, self.context.settings.adoptable_reasons):
+            raise SomebodyElses(node)
+        if "DRAIN" not in node.states or node.reason != reason:
+            self._slurm.drain(self.name, reason)
+        ours = [each for each in self.journal.reasons if each.startswith(REASON_PREFIX)]
+        if len(ours) < len(self.journal.reasons):  # if an adopted reason comes again, it is news
+            self._store.save(replace(self.journal, reasons=ours))
+
+    def drain_for_update(self) -> None:
+        self.drain(f"NVIDIA driver update to {self.journal.driver.after}")
+
+    def resume(self) -> None:
+        node = self.read()
+        if has_our_drain(node, self.journal):
+            self._slurm.resume(self.name)
+        elif is_somebody_elses(node, self.journal, ()):
+            raise SomebodyElses(node)
+
+    def what_occupies(self) -> str | None:
+        """None only if the node is drained and truly empty: its state alone hides suspended jobs."""
+        node, jobs = self.read(), self._slurm.jobs(self.name)
+        if jobs:
+            return f"job {jobs[0].id} is {jobs[0].state.lower()} on it"
+        return describe(node) if "COMPLETING" in node.states or "DRAIN" not in node.states else None
+
+    def reserve(self, span: Span, is_new: bool) -> None:
+        if not is_new:
+            with contextlib.suppress(SlurmError):  # once started, it cannot move
+                return self._slurm.move_reservation(reservation_name(self.name), *span)
+            self.unreserve()
+        return self._slurm.reserve(reservation_name(self.name), self.name, *span)
+
+    def keep_reserved(self, user: str | None) -> None:
+        """A second lock on a taken node: it holds while we resume it for the probe's job, or somebody else does."""
+        if not self.context.settings.use_reservations:
+            return
+        name, now = reservation_name(self.name), self.context.now
+        found = next((each for each in self._slurm.reservations() if each.name == name), None)
+        if found and is_for_a_taken_node(Span(found.start, found.end), now):
+            return
+        if found:
+            self._slurm.unreserve(name)
+        self._slurm.reserve(name, self.name, None, None, user)
+
+    def unreserve(self) -> None:
+        self._slurm.unreserve(reservation_name(self.name))
+
+    def undo_drain(self) -> None:
+        journal = self.journal
+        if journal.standing != "in_service" and has_our_drain(self.read(), journal):
+            if journal.adopted_reason:
+                self._slurm.drain(self.name, journal.adopted_reason)
+            else:
+                self._slurm.resume(self.name)
+
+    def give_back(self, verdict: Verdict | None = None) -> None:
+        """Leave an untouched node as it was found."""
+        if self.context.read_only:
+            return
+        self.undo_drain()
+        self.unreserve()
+        verdict = verdict or Verdict("waiting", "its turn has not come")
+        self._store.save(machine.release(self.journal, self.context.now, "given back untouched", verdict))

@@ -1,0 +1,72 @@
+"""The fact gpufleet_step: which tasks of the role a node runs next, from the Slurm host's answer. There is no I/O."""
+
+from __future__ import annotations
+
+from typing import Any, Iterator, Mapping
+
+Step = dict[str, Any]
+# The line of the role's main.yml that has each step's tasks, where it has another name.
+_LINES = {
+    **dict.fromkeys(("after_reboot", "reconnect"), "reboot"),
+    **dict.fromkeys(("stage_job", "restart_slurmd"), "job"),
+    **dict.fromkeys(("resume", "hold", "evidence", "tidy", "after_resume"), "end"),
+}
+# The settings that name the site's own tasks for a step.
+_SITE_TASKS = {
+    "before_take": "before_take_tasks",
+    "install": "install_tasks",
+    "roll_back": "rollback_tasks",
+    "reboot": "reboot_tasks",
+    "after_reboot": "after_reboot_tasks",
+    "after_resume": "after_resume_tasks",
+}
+_AFTERMATH_SECONDS = 900
+NOTHING: Step = {"name": None, "line": None, "site_tasks": None, "verdict": None}
+
+
+def named(name: str | None, settings: Mapping[str, Any], step: Mapping[str, Any] = NOTHING) -> Step:
+    site_tasks = settings[_SITE_TASKS[name]] if name in _SITE_TASKS else None
+    return {**step, "name": name, "line": _LINES.get(name or "", name), "site_tasks": site_tasks}
+
+
+def from_answer(answer: Mapping[str, Any], settings: Mapping[str, Any]) -> Step:
+    """A node that has to wait gets no step, and leaves the pass."""
+    if "step" in answer:
+        step = {**NOTHING, **answer["step"]}
+        undoes = (step["name"], step["direction"]) == ("install", "back")
+        return named("roll_back" if undoes else step["name"], settings, step)
+    if "verdict" not in answer:
+        return {**NOTHING, "waits_for": answer["wait"]}
+    verdict, then = answer["verdict"], []
+    if verdict["outcome"] in ("rolled_back", "held") and answer.get("events"):  # it has only just ended so
+        then.append("evidence")
+    if answer.get("needs_cleanup"):
+        then += ["tidy", *(["after_resume"] if settings["after_resume_tasks"] else [])]
+    if (
+        verdict["outcome"] in ("updated", "validated")
+        and answer.get("target", settings["version"]) != settings["version"]
+    ):
+        cause = f"an earlier run's update to {answer['target']} had to be finished first"
+        verdict = {"outcome": "waiting", "cause": cause, "action": "Run again."}
+    return following({**NOTHING, "verdict": verdict, "then": then, "seconds": _AFTERMATH_SECONDS}, settings)
+
+
+def following(step: Mapping[str, Any], settings: Mapping[str, Any]) -> Step:
+    """The next of the steps that follow a journey."""
+    name, *then = step["then"] or [None]
+    tidied = step["name"] in ("tidy", "after_resume") and not name
+    return named(name, settings, {**step, "then": then, "tidied": tidied})
+
+
+def given_up(why: object) -> Step:
+    """The node stays as it is, which is safe at every step."""
+    return {**NOTHING, "verdict": {"outcome": "updating", "cause": str(why), "action": "Run again to carry on."}}
+
+
+def news(answer: Mapping[str, Any], said: str | None) -> Iterator[str]:
+    """What the operator is told of an answer. `said` is what the node was last known to wait for."""
+    events = answer["events"]
+    for event in events:
+        yield f"{event['step']}: {event['text']}" if event is events[-1] and "verdict" in answer else event["text"]
+    if not events and answer.get("wait") not in (None, said):
+        yield f"waiting: {answer['wait']}"

@@ -1,3 +1,0 @@
----
-# This host's checked settings, with what the last step has said to do next.
-_driver_update_node: "{{ lookup('gpufleet.driver.run_state', 'host', inventory_hostname) }}"
