@@ -217,6 +217,7 @@ class Controller:
                 answer = yield from self._ask("advance", request, patient=True)
             except _CallFailed as error:
                 return next_step.given_up(error)
+            request.pop("result", None)
             if not answer.get("is_brief") or self._run.clock.now >= give_up:
                 return next_step.from_answer(answer, self.settings)
             waits += 1

@@ -72,6 +72,10 @@ class Fleet:
     def play(self, playbook: str = "update", **options: Any) -> Run:
         return self.finish(self.start(playbook, **options))
 
+    def finish_all(self) -> None:
+        while run := next((run for run in self._runs if not run.is_over), None):
+            self.finish(run)
+
     def kill_runs(self) -> None:
         for run in self._runs:
             run.kill()

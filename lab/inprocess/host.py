@@ -24,6 +24,8 @@ class SlurmHost(contextlib.ExitStack):
         super().__init__()
         self._slurm = slurm
         self.before_write: Callable[[], None] = lambda: None  # to Slurm or to the disk
+        self.writes = 0
+        self.at_write: dict[int, Callable[[], object]] = {}  # what happens just before each, by its number
 
     def __enter__(self) -> SlurmHost:
         memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
@@ -47,12 +49,17 @@ class SlurmHost(contextlib.ExitStack):
         if (env.get("SLURM_TIME_FORMAT"), env.get("TZ")) != ("%s", "UTC"):
             raise commands.UnknownCommand("times are printed only in seconds, and read only in UTC")
         if not commands.only_reads(argv):
-            self.before_write()
+            self._count_write()
         return commands.run(self._slurm, argv, "product", user.pw_name if user else "root")
 
     def _write(self, path: Path, content: bytes, *_options: Any) -> None:
-        self.before_write()
+        self._count_write()
         path.write_bytes(content)
+
+    def _count_write(self) -> None:
+        self.writes += 1
+        self.at_write.pop(self.writes, lambda: None)()
+        self.before_write()
 
 
 def user_named(name: str) -> pwd.struct_passwd:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Callable
+from typing import Callable, Collection
 
 from .clock import Clock
 from .record import Record
@@ -42,6 +42,7 @@ class Machine:
         self.hostname, self.model = name, "H100"
         self.installed = self.driver = OLD_DRIVER  # on disk, and loaded
         self.eager = False
+        self.boot_seconds = BOOT_SECONDS
         self.is_on = self.slurmd_runs = True
         self.boots, self.booted_at = 1, clock.now - 3600
         self.gpus_found = gpus  # by slurmd
@@ -62,12 +63,16 @@ class Machine:
         self._faults[fault] = driver
 
     def repair(self, fault: str) -> None:
-        del self._faults[fault]
+        self._faults.pop(fault, None)
         if fault == "no_boot" and not self.is_on:
-            self.clock.after(BOOT_SECONDS, self._boot)
+            self.clock.after(self.boot_seconds, self._boot)
 
     def has(self, fault: str, driver: str | None = None) -> bool:
         return fault in self._faults and (driver or self.driver).startswith(self._faults[fault])
+
+    def repair_all(self, but: Collection[str] = ()) -> None:
+        for fault in [fault for fault in self._faults if fault not in but]:
+            self.repair(fault)
 
     def drop_connections(self) -> None:
         self.connections_lost += 1
@@ -81,7 +86,7 @@ class Machine:
         self.job_steps.clear()
         self.drop_connections()
         self.stop_slurmd()
-        self.clock.after(BOOT_SECONDS, self._boot)
+        self.clock.after(self.boot_seconds, self._boot)
 
     def _boot(self) -> None:
         if self.is_on or self.has("no_boot", self.installed):

@@ -170,6 +170,7 @@ def site_reboot(machine: Machine, leftover_steps: list[str]) -> Step:
 
 @_over_ssh(2)
 def site(machine: Machine) -> Result:
+    machine.record.note("product", "site_tasks", machine.name)
     return {"failed": True, "msg": "the site objects"} if machine.has("site_objects") else {}
 
 

@@ -33,6 +33,7 @@ Kind = Literal[
     "collect",
     "passed",
     "restart_slurmd",
+    "site_tasks",
     "clean",
 ]
 

@@ -1,8 +1,9 @@
 """Lost connections, crashes and Slurm's absence, in the middle of a journey."""
 
 import pytest
+from ansible_collections.gpufleet.driver.plugins.module_utils.rollout import calls
 
-from tests.unit.rollout.words import NEW, THERE_AND_BACK, UPDATE, A
+from tests.unit.rollout.words import MINUTE, NEW, THERE_AND_BACK, UPDATE, A
 
 
 @pytest.mark.parametrize("moment", ["install", "check", "stage", "collect"])
@@ -75,3 +76,44 @@ def test_a_held_node_that_does_not_answer_is_not_waited_for(fleet):
     fleet[A].set_fault("no_way_in")
     began = fleet.clock.now
     assert (fleet.play().outcomes, fleet.clock.now - began < 120) == (["held"], True)
+
+
+def test_a_crash_under_the_check_counts_although_the_node_came_back_just_too_late(new_fleet):
+    for late in range(0, 60, 5):
+        fleet = new_fleet()
+
+        def crash(fleet=fleet, late=late):
+            fleet[A].set_fault("no_boot")
+            fleet[A].crash()
+            fleet.clock.after(90 + late, lambda: fleet[A].repair("no_boot"))
+
+        fleet.when("check", A, crash, delay=5)
+        assert fleet.play(reboot_timeout="2m").stopped, late
+
+
+@pytest.mark.parametrize("lost", ["resume", "unreserve"])
+def test_the_next_run_mends_what_a_killed_slurmctld_has_forgotten(new_fleet, release, lost):
+    fleet = new_fleet(release=release)
+    if lost == "unreserve":
+        fleet.when("unreserve", A, fleet.slurm.save)
+    else:
+        fleet.when("resume", A, fleet.slurm.save, nth=2)
+    fleet.when("clean", A, lambda: (fleet.slurm.kill(), fleet.slurm.start()))
+    fleet.play()
+    fleet.clock.advance(MINUTE)
+    fleet.play()
+    assert fleet.in_service(A)
+
+
+def test_a_result_of_another_turn_is_ignored(fleet, monkeypatch):
+    real = calls.call
+
+    def with_a_late_result_first(name, settings, run, request, check_mode):
+        if "result" in request:
+            late = {"turn": request["turn"] - 1, "result": {"passed": True, "findings": []}}
+            assert real(name, settings, run, {**request, **late}, check_mode)["step"]["turn"] == request["turn"]
+        return real(name, settings, run, request, check_mode)
+
+    monkeypatch.setattr(calls, "call", with_a_late_result_first)
+    fleet[A].set_fault("nvlink_down", "580")
+    assert (fleet.play().outcomes, fleet.changes(A)) == (["rolled_back"], THERE_AND_BACK)

@@ -210,3 +210,39 @@ def test_a_node_that_slurm_will_not_reserve_does_not_stall_the_others(new_fleet)
     fleet.when("reserve", A, refuse)
     run = fleet.play(**ALL_AT_ONCE)
     assert (run.outcomes, "nodes are busy" in run.told[A].cause, fleet[A].driver) == (["refused", "updated"], True, OLD)
+
+
+def test_a_return_to_an_earlier_version_has_a_canary(new_fleet):
+    fleet = new_fleet(2)
+    fleet.play(limit=[A])
+    fleet.play(version="590")
+    for node in (A, B):
+        fleet[node].set_fault("nvlink_down", "580")
+    assert fleet.play(**ALL_AT_ONCE).outcomes == ["rolled_back", "waiting"]
+
+
+def test_a_fleet_with_the_incidents_fault_uses_its_budget_after_the_canary(new_fleet):
+    fleet = new_fleet(3)
+    for node in (A, B, C):
+        fleet[node].set_fault("ddp_lazy", "570")
+    assert (fleet.play(**ALL_AT_ONCE).outcomes, fleet.observer.most_out) == (["updated"] * 3, 2)
+
+
+def test_a_job_without_a_limit_gets_a_drain_also_if_backfill_has_started_it(fleet):
+    fleet.submit(A, HOUR, 365 * 24 * 60)  # what backfill makes of no limit
+    fleet.play(wait=False)
+    assert (fleet.state(A), fleet.reservations()) == ("MIXED+DRAIN", [])
+
+
+def test_a_fleet_with_the_incidents_fault_stops_at_the_canary_of_a_driver_with_another(new_fleet):
+    fleet = new_fleet(3)
+    for node in (A, B, C):
+        fleet[node].set_fault("ddp_lazy", "570")
+        fleet[node].set_fault("nvlink_down", "580")
+    run = fleet.play(**ALL_AT_ONCE)
+    assert (run.outcomes, A in run.stopped, "NVLink" in run.told[A].cause) == (
+        ["held", "waiting", "waiting"],
+        True,
+        True,
+    )
+    assert (fleet.changes(B), fleet.changes(C), fleet[A].driver, fleet[A].eager) == ([], [], OLD, True)

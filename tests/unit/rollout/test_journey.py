@@ -240,3 +240,11 @@ def test_a_site_that_installs_by_itself_is_rolled_back_its_own_way(fleet):
     fleet[A].set_fault("nvlink_down", "580")
     run = fleet.play(install_tasks=True, rollback_tasks=True)
     assert (run.outcomes, fleet.changes(A), fleet.times("prepare")) == (["rolled_back"], THERE_AND_BACK, [])
+
+
+def test_a_reset_tries_the_target_again_on_a_node_with_the_incidents_fault(fleet):
+    fleet[A].set_fault("ddp_lazy", "570")
+    fleet[A].set_fault("build_fails", "580")
+    fleet.play()
+    fleet[A].repair("build_fails")
+    assert (fleet.play(reset=True).outcomes, fleet[A].driver) == (["updated"], NEW)

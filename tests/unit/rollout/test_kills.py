@@ -163,3 +163,10 @@ def test_a_later_run_with_another_target_overrules_a_run_that_waits(fleet):
     fleet.clock.advance(MINUTE)
     assert fleet.play(version="590").outcomes == ["updated"]
     assert ("asked for 590" in fleet.finish(first).told[A].cause, fleet.changes(A)) == (True, ["install 590", "reboot"])
+
+
+def test_a_crash_under_the_check_counts_although_the_run_was_killed(fleet):
+    fleet.when("check", A, lambda: (fleet.kill_runs(), fleet[A].crash()), delay=5)
+    fleet.play()
+    fleet.clock.advance(5 * MINUTE)
+    assert fleet.play().stopped

@@ -168,3 +168,35 @@ def test_a_held_node_that_is_resumed_by_hand_is_left_alone_until_a_reset(new_fle
         assert (run.outcomes, "resumed by hand" in run.told[A].cause) == (["skipped"], True)
     assert fleet.times("drain") == drains
     assert (fleet.play(reset=True).outcomes, fleet[A].driver) == (["validated"], NEW)
+
+
+def test_a_driver_on_which_the_epilog_fails_stops_at_the_canary(new_fleet, release):
+    fleet = new_fleet(2, release=release)
+    for node in (A, B):
+        fleet[node].set_fault("epilog", "580")
+    run = fleet.play(max_unavailable="100%")
+    assert run.outcomes in (["held", "waiting"], ["rolled_back", "waiting"])
+    assert "Epilog" in run.told[A].cause
+
+
+def test_the_reboot_of_an_adopted_node_spares_a_new_job(fleet):
+    fleet[A].set_fault("leftover_step")
+    fleet.drain(A, "Kill task failed")
+    jobs = []
+    fleet.when("log_in_to_reboot", A, lambda: (fleet.unreserve(A), fleet.resume(A), jobs.append(fleet.submit(A))))
+    assert (fleet.play().outcomes, jobs[0].state) == (["updated"], "COMPLETED")
+
+
+@pytest.mark.parametrize("version", ["580", "590"])
+def test_an_updated_node_with_an_adoptable_reason_is_checked_and_resumed(fleet, version):
+    fleet.play()
+    fleet.drain(A, "Kill task failed")
+    fleet.clock.advance(HOUR)
+    assert fleet.play(version=version).outcomes in (["validated"], ["updated"])
+    assert fleet.in_service(A)
+
+
+def test_an_administrators_drain_after_the_probes_job_does_not_count_against_the_driver(fleet):
+    fleet.when("collect", A, lambda: fleet.drain(A, "fan"))
+    run = fleet.play()
+    assert (run.outcomes, run.stopped) == (["held"], None)
