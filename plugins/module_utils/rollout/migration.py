@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Mapping
 
 from .results import explain
 
 _UNCHANGED = (
     *("name", "host", "target", "simulated", "outcome", "cause", "action", "failure", "rechecking", "accepted_version"),
-    *("results", "events", "model", "gpus", "kind", "job_partition", "prepared_at", "prepared_with"),
+    *("events", "model", "gpus", "kind", "job_partition", "prepared_at", "prepared_with"),
     *("lease", "reasons", "adopted_reason"),
 )
 _RENAMED = {"boot_id": "old_boot_id", "boot_time": "old_boot_time"}
@@ -33,6 +34,7 @@ def journal_from_format_1(old: Mapping[str, Any]) -> dict[str, Any]:
     return {
         **{name: old[name] for name in _UNCHANGED},
         **{new: old[name] for name, new in _RENAMED.items()},
+        "results": {key: _with_job_steps(result) for key, result in results.items()},
         "state": _state(old),
         "direction": "back" if back else "forward",
         "boot_under_test": _boot_under_test(old, "rollback_" if back else ""),
@@ -42,6 +44,13 @@ def journal_from_format_1(old: Mapping[str, Any]) -> dict[str, Any]:
         },
         "changes": [driver],
     }
+
+
+def _with_job_steps(result: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The reboot of an adopted node excuses the step daemons that its baseline saw. Only a message named them."""
+    busy = (finding["message"] for finding in result["findings"] if finding["code"] == "node_busy")
+    named = re.search(r"has Slurm jobs \((.*)\)", next(busy, ""))
+    return {**result, "job_steps": named.group(1).split(", ")} if named else result
 
 
 def _state(old: Mapping[str, Any]) -> str:

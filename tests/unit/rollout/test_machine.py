@@ -27,7 +27,7 @@ BUSY = results.from_task("check", fails("node_busy"))
 
 
 def travel(answers, adopted=None, site=SITE, journal=None, **driver):
-    """`answers` has what a step returns beyond a plain pass: always, or in turn if it is a list. Or it is a function."""
+    """`answers` has what a step returns beyond a plain pass: always, or in turn if it is a list."""
     change = Change("driver", "570.1", "580.1", **{"is_needed": True, "can_undo": True, **driver})
     journal = machine.take(journal or machine.drain(Journal("n", "n", "580", changes=[change]), adopted), 0)
     taken, boot = [], journal.boot_id or "boot"
