@@ -4,7 +4,7 @@ USERS_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test unit lab-test scenarios sanity lint docs lab-down lab-support \
-	bench-probe bench-rollout bench-controller bench-report test-real-driver test-gpu chaos
+	bench-probe bench-rollout bench-controller bench-report test-real-driver test-gpu chaos sequences
 
 demo: lab-support .venv/run
 	@python -m lab.demo
@@ -33,6 +33,7 @@ sanity: .venv/test .venv/importer/ready
 
 docs: .venv/run
 	PYTHONPATH=collections python tools/variables_page.py
+	PYTHONPATH=collections python tools/states_page.py
 
 lint: .venv/test
 	ruff check
@@ -66,6 +67,9 @@ test-gpu:
 
 chaos: lab-support .venv/run
 	python -m lab.chaos $(SEEDS)
+
+sequences: .venv/test
+	PYTHONPATH=collections python -m lab.inprocess.sequences --count 10000
 
 lab-support:
 	@$(PYTHON) -m lab check

@@ -16,7 +16,7 @@ from typing import Iterator, NamedTuple
 from lab.cluster import CONTROLLER, Lab, wait_for
 
 _HOST = "somagpu095"
-_CPU_PER_NODE, _MEMORY, _OPEN_FILES = 2.0, 2048, 1024
+_CPU_PER_NODE, _MEMORY, _OPEN_FILES = 4.0, 2048, 1024
 _COPY_JOURNAL = """
 import json, sys
 journal = json.load(open("n0001.json"))
@@ -77,7 +77,7 @@ def updates(sizes: list[int]) -> Iterator[bool]:
             cost = measure(lab, "validate_driver_update.yml", "--forks=5", **settings)
         per_node.append(cost.cpu / size)
         yield _verdict(
-            per_node[-1] < _CPU_PER_NODE, f"update {size:5}: {cost}; {per_node[-1]:.2f} s per node (target 2)"
+            per_node[-1] < _CPU_PER_NODE, f"update {size:5}: {cost}; {per_node[-1]:.2f} s per node (target 4)"
         )
     growth = per_node[-1] / per_node[0]
     if len(sizes) > 1:

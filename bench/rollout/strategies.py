@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
 from itertools import islice
 
@@ -11,7 +12,8 @@ from ansible_collections.gpufleet.driver.plugins.module_utils.planner.plan impor
 from .cluster import Cluster, Host
 from .workload import GPUS_PER_NODE, HOUR
 
-UPDATE = 900
+UNTIL_THE_REBOOT, REBOOT, AFTER_THE_REBOOT = 360, 300, 240
+UPDATE = UNTIL_THE_REBOOT + REBOOT + AFTER_THE_REBOOT
 
 
 class Rollout(ABC):
@@ -90,26 +92,52 @@ class SerialBatches(Rollout):
 
 
 class Planned(Rollout):
-    """The real planner with its default settings."""
+    """The real planner with its default settings, in passes of Ansible's default 5 forks.
+
+    Nothing is planned during a pass. A node leaves its first pass to reboot, and ends its update in a later one.
+    """
 
     label = "planner"
+    forks = 5
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self.back_at: dict[Host, int] = {}
+        self.pass_seconds = 0
 
     def act(self) -> None:
-        size = len(self.cluster.hosts)
+        now, size = self.cluster.now, len(self.cluster.hosts)
+        returning = [host for host, moment in self.back_at.items() if moment <= now][: self.forks]
         policy = Policy(
             max_unavailable=self.budget,
             max_reserved=size // 2,
             proven_kinds=frozenset([""] if len(self.remaining) < size else []),
+            most_takes=self.forks - len(returning),
             pass_interval=self.interval,
         )
-        nodes = [self._describe(host) for host in self.remaining.values()]
-        for action in plan(nodes, policy, self.cluster.now).actions:
+        taken = []
+        for action in plan([self._describe(host) for host in self.remaining.values()], policy, now).actions:
             self.calls += 1
             host = self.remaining[action.node]
             if action.verb == "take":
                 self.update(host)
+                taken.append(host)
             else:
                 self.cluster.restrict(host, drained=action.verb == "drain", reservation=action.span)
+        self.pass_seconds = UNTIL_THE_REBOOT * bool(taken) + AFTER_THE_REBOOT * bool(returning)
+        for host in taken:
+            self.back_at[host], self.updating[host] = now + UNTIL_THE_REBOOT + REBOOT, sys.maxsize
+        for host in returning:
+            del self.back_at[host]
+            self.updating[host] = now + self.pass_seconds
+
+    def next_pass(self) -> int:
+        if self.pass_seconds:
+            return self.cluster.now + self.pass_seconds
+        return min([self.cluster.now + self.interval, *self.back_at.values()])
+
+    def attends(self, host: Host) -> bool:
+        return True
 
     def _describe(self, host: Host) -> Node:
         return Node(
@@ -118,7 +146,7 @@ class Planned(Rollout):
             idle_gpus=host.free,
             standing="taken" if host in self.updating else "draining" if host.drained else "in_service",
             wanted=True,
-            attended=True,
+            attended=self.attends(host),
             empty=not host.running,
             free_at=max(host.running.values())[0] if host.running else None,
             reservation=Span(*host.reservation) if host.reservation else None,
@@ -126,10 +154,21 @@ class Planned(Rollout):
 
 
 class PlannedByTimer(Planned):
-    """Each pass updates what it took and exits; the next comes a quarter of an hour after that."""
+    """A run updates the nodes that were empty when it began, and exits. The next comes a quarter of an hour later."""
 
     label = "planner, by timer"
     interval = 900
 
-    def next_pass(self) -> int:
-        return max([self.cluster.now, *self.updating.values()]) + self.interval
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self.attended: set[Host] | None = None  # None between runs
+
+    def act(self) -> None:
+        if self.attended is None:
+            self.attended = {host for host in self.remaining.values() if not host.running}
+        super().act()
+        if not self.updating:
+            self.attended = None
+
+    def attends(self, host: Host) -> bool:
+        return host in (self.attended or ())

@@ -61,6 +61,7 @@ FAULTS = (
     ),
     Fault("slurmctld_down", strikes.stop_slurmctld, ("preflight", *ENROLLED)),
     Fault("slurmctld_restart", strikes.restart_slurmctld, ("preflight", *ENROLLED)),
+    Fault("slurmctld_killed", strikes.kill_slurmctld, (*ENROLLED, "tidy")),
     Fault("slurmd_dead", strikes.kill_slurmd, TAKEN, ("new", "closed"), "Not responding", True),
     # Slurm's releases differ in what they make of it.
     Fault("few_gpus", strikes.gpu_fault("few_gpus", "580"), spoils_the_driver=True, suite="bookworm"),
@@ -127,6 +128,12 @@ class Case:
     @property
     def name(self) -> str:
         return f"{self.fault.name}@{self.moment}"
+
+    @property
+    def has_incident(self) -> bool:
+        """DDP fails on the victim's old driver. Of the cases that must end on the new one, every fourth has it too."""
+        ends_well = tuple(self.fault.ends) == ("new",) and not (self.bad_driver or self.fault.stops_the_rest)
+        return self.moment in MITIGATION or (ends_well and self.seed % 4 == 0)
 
     @property
     def bad_driver(self) -> str | None:

@@ -97,6 +97,11 @@ def restart_slurmctld(stage: Stage) -> None:
     stage.slurm(f"systemctl stop slurmctld; sleep {stage.chance.randint(0, 15)}; systemctl start slurmctld")
 
 
+def kill_slurmctld(stage: Stage) -> None:
+    """It forgets what it has not yet saved."""
+    stage.slurm("systemctl kill --signal=KILL slurmctld; sleep 1; systemctl restart slurmctld")
+
+
 def kill_slurmd(stage: Stage) -> None:
     stage.cure.enter_context(stage.acting("outage", VICTIM))
     stage.once_up("systemctl kill --kill-who=main --signal=KILL slurmd")

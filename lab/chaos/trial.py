@@ -12,7 +12,7 @@ from pathlib import Path
 from ..cluster import CONTROLLER
 from ..host import CHECKOUT, LabError
 from . import judge
-from .cases import MITIGATION, ROLLBACK, Case
+from .cases import ROLLBACK, Case
 from .stage import VICTIM, Stage
 
 _EPILOG = "#!/bin/sh\nwhile [ -e /srv/lab/stuck ]; do /bin/sleep 0.5; done\n"
@@ -51,7 +51,7 @@ def _set_up(case: Case, stage: Stage) -> list[str]:
     nodes = stage.up(case.nodes, case.suite, conf, owner=os.getpid())
     (stage.shared / "epilog").write_text(_EPILOG)
     (stage.shared / "epilog").chmod(0o755)
-    if case.moment in MITIGATION:
+    if case.has_incident:
         stage.set_fault(VICTIM, "ddp_lazy", "570")
     for node in nodes if case.moment in ROLLBACK else ():
         stage.set_fault(node, "nvlink_down", "580")

@@ -1,5 +1,7 @@
 ---
-- name: Update somagpu095
-  ansible.builtin.import_playbook: gpufleet.driver.validate_driver_update
-  vars:
-    driver_update_nodes: somagpu095
+- name: Update somagpu095, with the role alone
+  hosts: gpu_nodes
+  gather_facts: false
+  roles:
+    - role: gpufleet.driver.driver_update
+      driver_update_nodes: somagpu095

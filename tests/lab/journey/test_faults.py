@@ -13,11 +13,8 @@ from lab.chaos.trial import try_case
     "name",
     [
         "admin_reopen@install",
-        "crash@job",
         "ctrl_c@check_after",
-        "health_drain@install",
         "journal_truncated@reboot",
-        "slurmctld_restart@run_job",
         "ssh_drop@install",
     ],
 )

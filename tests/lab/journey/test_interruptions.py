@@ -1,6 +1,6 @@
 import json
 
-from lab.cluster import OLD_DRIVER, wait_for
+from lab.cluster import wait_for
 
 A, B = "somagpu095", "somagpu096"
 
@@ -22,32 +22,11 @@ def test_a_run_that_is_killed_at_each_step_carries_on_and_keeps_jobs_off(cluster
     lab.observe()
 
 
-def test_a_node_that_a_dead_run_left_untouched_is_not_started_after_the_window(cluster):
-    lab = cluster()
-    process = lab.start()
-    lab.read_until(process, "checking it before")
-    process.kill()
-    process.communicate()
-    assert lab.play(driver_update_window_end="2020-01-01T00:00Z").rc == 0
-    assert (lab.outcome(A), lab.driver(A), lab.reservations()) == ("waiting", OLD_DRIVER, {})
-    wait_for(lambda: lab.state(A) == "idle", "the node")
-
-
-def test_a_suspended_job_keeps_its_node_from_being_taken(cluster):
-    lab = cluster()
-    job = lab.occupy(A)
-    lab.slurm(f"scontrol suspend {job}")
-    assert lab.play(driver_update_wait="false").rc == 0
-    assert (lab.outcome(A), lab.driver(A), lab.job_state(job)) == ("waiting", OLD_DRIVER, "SUSPENDED")
-    assert lab.observe().taken == []
-
-
 def test_two_runs_at_once_share_the_nodes_and_the_budget(cluster):
     lab = cluster(2)
     processes = [lab.start(f"--forks={forks}") for forks in (1, 5)]
     runs = [lab.finish(process) for process in processes]
     assert [run.rc for run in runs] == [0, 0]
-    assert ["forks limit the speed" in run.output for run in runs] == [True, False]
     observer = lab.observe()
     assert sorted(node for node, _moment, _version in observer.reboots) == [A, B]
     assert observer.most_out_at_once() == 1

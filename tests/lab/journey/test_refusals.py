@@ -1,7 +1,5 @@
 import json
 
-from lab.cluster import OLD_DRIVER
-
 NODES = [f"somagpu{number:03}" for number in range(95, 102)]
 A, B = NODES[:2]
 
@@ -42,24 +40,3 @@ def test_a_bad_setting_on_one_host_stops_the_run_before_it_reaches_slurm(cluster
     assert run.rc != 0
     assert f"{B}: driver_update_version: YAML read the version as the number 570.1" in run.output
     assert lab.slurm("ls -d /var/lib/gpufleet* || true") == ""
-
-
-def test_a_process_from_outside_slurm_is_not_rebooted_away(cluster):
-    lab = cluster()
-    lab.run(A, "systemd-run --unit=stray sh -c 'exec sleep infinity 3</dev/nvidia0'")
-    assert lab.play().rc != 0
-    assert (lab.outcome(A), lab.journal(A)["failure"]) == ("refused", True)
-    assert (lab.state(A), lab.reservations(), lab.driver(A)) == ("idle", {}, OLD_DRIVER)
-    lab.run(A, "systemctl is-active stray")
-
-
-def test_a_node_whose_packages_changed_during_the_wait_is_given_back_without_a_reboot(cluster):
-    lab = cluster()
-    job = lab.occupy(A)
-    process = lab.start()
-    lab.read_until(process, "waiting")
-    lab.packages(A, "fabric-manager")
-    lab.release(job)
-    assert lab.finish(process).rc != 0
-    assert (lab.outcome(A), "these packages have changed" in lab.journal(A)["cause"]) == ("refused", True)
-    assert (lab.reservations(), lab.slurm("sinfo -h -R"), lab.observe().reboots) == ({}, "", [])

@@ -1,4 +1,4 @@
-"""The stand-alone roles in a site's own plays: installed, with no ansible.cfg, logging in as a sudoer."""
+"""The roles in a site's own plays: installed, with no ansible.cfg, logging in as a sudoer."""
 
 import os
 import re
@@ -12,7 +12,7 @@ import pytest
 from lab.cluster import NEW_DRIVER, OLD_DRIVER
 from lab.host import CHECKOUT
 
-A = "somagpu095"
+A, B = "somagpu095", "somagpu096"
 NEWEST, OLDEST = Path(sys.executable).parent, CHECKOUT / ".venv/oldest/bin"
 DOCS = CHECKOUT / "docs/roles.md"
 STATE = "modinfo -F version nvidia; apt-mark showhold; cat /etc/slurm/slurm.conf; ls /etc/slurm"
@@ -115,3 +115,26 @@ def test_the_docs_example_goes_back_on_a_node_that_gets_worse(cluster, tmp_path)
     output = site.play(lab, example, rc=2)
     assert ("fail ecc_uncorrected" in output, "The update was undone" in output) == (True, True)
     assert [version for _node, _moment, version in lab.observe().reboots] == [NEW_DRIVER, OLD_DRIVER]
+
+
+UPDATE = """
+    roles:
+      - {role: gpufleet.driver.driver_update, driver_update_version: "580", driver_update_max_unavailable: 2}
+    post_tasks:
+      - debug: {msg: "{{ inventory_hostname }} is {{ gpufleet_node.outcome }} on {{ gpufleet_node.version }}"}
+"""
+
+
+@pytest.mark.parametrize("ansible", [OLDEST, NEWEST], ids=["2.16", "newest"])
+def test_the_update_in_a_play_of_the_sites_own(cluster, tmp_path, ansible):
+    site, lab = Site(tmp_path, ansible), cluster(2)
+    lab.set_fault(A, "ddp_lazy", driver="570")
+    lab.set_fault(B, "unhealthy")
+    report = f"-e driver_update_report_dir={tmp_path}/report"
+    assert f"{A} is waiting on {NEW_DRIVER}" in site.play(lab, UPDATE, report, "--check", "--diff")
+    assert lab.observe().most_out_at_once() == 0
+
+    output = site.play(lab, UPDATE, report, rc=2)
+    assert (f"{A} is updated on {NEW_DRIVER}" in output, f"{B} is held" in output) == (True, False)
+    assert (lab.state(A), "/scratch is not mounted" in lab.state(B)) == ("idle", True)
+    assert re.search(rf"{A} +: ok=\d+ +changed=0 ", site.play(lab, UPDATE, report, "-l", A))

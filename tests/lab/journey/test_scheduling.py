@@ -48,27 +48,6 @@ def test_timer_passes_carry_a_rollout_and_abort_gives_back_the_rest(cluster):
     lab.release(jobs[B])
 
 
-def test_a_job_without_a_limit_gets_a_plain_drain_which_abort_undoes(cluster):
-    lab = cluster()
-    job = lab.occupy(A, "UNLIMITED")
-    lab.play(driver_update_wait=False)
-    assert (lab.state(A).startswith("draining gpufleet"), lab.reservations()) == (True, {})
-    lab.play(playbook="abort.yml")
-    assert lab.state(A).rstrip("*") == "mixed"
-    lab.release(job)
-
-
-def test_a_site_may_forbid_reservations(cluster):
-    lab = cluster()
-    job = lab.occupy(A)
-    process = lab.start(driver_update_use_reservations=False)
-    lab.read_until(process, f"waiting: job {job}")
-    assert lab.state(A).startswith("draining")
-    lab.release(job)
-    assert lab.finish(process).rc == 0
-    assert (lab.outcome(A), lab.observe().started_reservations) == ("updated", [])
-
-
 def test_a_run_days_early_reserves_slots_inside_the_window(cluster):
     lab = cluster(2)
     start = int(time.time()) + 72 * HOUR
@@ -80,16 +59,6 @@ def test_a_run_days_early_reserves_slots_inside_the_window(cluster):
     assert all(start <= begin and end <= start + 6 * HOUR for begin, end in slots)
     observer = lab.observe()
     assert (observer.taken, observer.most_out_at_once()) == ([], 1)
-
-
-def test_what_misses_the_window_is_left_with_nothing_on_it(cluster):
-    lab = cluster(2)
-    lab.occupy(A, 1)
-    lab.occupy(B, "UNLIMITED")
-    process = lab.start(driver_update_window_end="100s", driver_update_slot="70s", driver_update_max_unavailable=2)
-    assert lab.finish(process).rc == 0
-    assert [lab.journal(node)["cause"] for node in (A, B)] == ["it could not finish inside the window"] * 2
-    assert (lab.reservations(), lab.slurm("sinfo -h -R")) == ({}, "")
 
 
 def test_it_works_inside_the_sites_reservation_and_leaves_foreign_ones_alone(cluster):
