@@ -5,6 +5,7 @@
   gather_facts: false
   strategy: linear
   become: true
+  tags: [driver_update]
   tasks:
     - name: Open it
       ansible.builtin.import_role:
@@ -18,6 +19,7 @@
   gather_facts: false
   strategy: host_pinned
   become: true
+  tags: [driver_update]
   ignore_unreachable: true
   tasks:
     - name: Leave out the nodes that have no part in this
@@ -35,6 +37,7 @@
   gather_facts: false
   strategy: linear
   become: true
+  tags: [driver_update]
   tasks:
     - name: Admit them
       ansible.builtin.import_role:
@@ -59,6 +62,7 @@
   gather_facts: false
   strategy: linear
   become: true
+  tags: [driver_update]
   tasks:
     - name: Report
       ansible.builtin.import_role:

@@ -38,7 +38,8 @@ The diagram leaves out these cases:
 - A node is held and not rolled back if its failure says nothing about the change: it had the same fault before, or
   somebody else drained it, or the probe was killed. It is also held if it fails on the way back.
 - A node with nothing to undo gets one reboot, and then the checks again.
-- A step that was only [disturbed](how-it-works.md#when-a-step-is-disturbed) is repeated, after `reconnect` if ssh dropped.
+- A step that was only [disturbed](how-it-works.md#when-a-step-is-disturbed) is repeated. If ssh dropped, `reconnect`
+  comes first.
 - If slurmd does not register after its one restart, the change is undone.
 """
 
