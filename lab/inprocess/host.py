@@ -35,7 +35,7 @@ class SlurmHost(contextlib.ExitStack):
             (process, "run", self._run),
             (storage, "write_atomically", self._write),
             (storage, "trusted_folder", _folder),  # it would refuse the folders of a user who poses as root
-            (os, "environ", dict(os.environ)),  # every call copies it, which is far quicker from a plain dict
+            (os, "environ", {"PATH": os.environ["PATH"]}),  # every call copies it
             (os, "geteuid", lambda: 0),
             (pwd, "getpwnam", user_named),
             (time, "time", lambda: float(clock.now)),
@@ -49,14 +49,14 @@ class SlurmHost(contextlib.ExitStack):
         if (env.get("SLURM_TIME_FORMAT"), env.get("TZ")) != ("%s", "UTC"):
             raise commands.UnknownCommand("times are printed only in seconds, and read only in UTC")
         if not commands.only_reads(argv):
-            self._count_write()
+            self.count_write()
         return commands.run(self._slurm, argv, "product", user.pw_name if user else "root")
 
     def _write(self, path: Path, content: bytes, *_options: Any) -> None:
-        self._count_write()
+        self.count_write()
         path.write_bytes(content)
 
-    def _count_write(self) -> None:
+    def count_write(self) -> None:
         self.writes += 1
         self.at_write.pop(self.writes, lambda: None)()
         self.before_write()

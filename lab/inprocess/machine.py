@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Callable, Collection
+from typing import Callable
 
 from .clock import Clock
 from .record import Record
@@ -51,6 +51,7 @@ class Machine:
         self.connections_lost = 0
         self.on_slurmd: Callable[[], None] = lambda: None  # it has started or stopped
         self._faults: dict[str, str] = {}
+        self.lasting: set[str] = set()  # faults that `repair_all` leaves
 
     @property
     def boot_id(self) -> str:
@@ -70,8 +71,8 @@ class Machine:
     def has(self, fault: str, driver: str | None = None) -> bool:
         return fault in self._faults and (driver or self.driver).startswith(self._faults[fault])
 
-    def repair_all(self, but: Collection[str] = ()) -> None:
-        for fault in [fault for fault in self._faults if fault not in but]:
+    def repair_all(self) -> None:
+        for fault in [fault for fault in self._faults if fault not in self.lasting]:
             self.repair(fault)
 
     def drop_connections(self) -> None:

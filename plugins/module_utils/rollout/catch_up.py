@@ -11,6 +11,8 @@ from .model import Journal
 from .slurm_node import SlurmNode
 from .survey import Survey
 
+_TO_REBOOT = frozenset({"REBOOT_REQUESTED", "REBOOT_ISSUED"})
+
 
 def catch_up(context: Context, survey: Survey) -> None:
     for name, journal in list(survey.journals.items()):
@@ -22,7 +24,7 @@ def catch_up(context: Context, survey: Survey) -> None:
         ):
             journal = context.store.save(machine.abandoned(journal))
         if journal.state == "draining" and not slurm_node.has_our_drain(node, journal):
-            context.store.save(machine.release(journal, context.now, "our drain is gone"))
+            context.store.save(machine.let_go_by_others(journal, context.now, "our drain is gone"))
         elif journal.state == "held" and not slurm_node.is_closed(node) and name not in survey.ours:
             context.store.save(machine.resumed_by_hand(journal, context.now))
         elif journal.standing == "in_service" and not context.read_only:
@@ -35,11 +37,15 @@ def _release_again(context: Context, survey: Survey, journal: Journal, node: Nod
     # A node that waits for its turn has only short reservations.
     kept = reservation and (journal.state != "waiting" or slurm_node.is_for_a_taken_node(reservation, context.now))
     # Where a reason outlasts the resume, only our reservation beside it shows that the drain is not Slurm's own.
-    if kept and node.reason.startswith(slurm_node.REASON_PREFIX):
-        journal = replace(journal, reasons=[slurm_node.reason_as_given(node)])
-    if slurm_node.has_our_drain(node, journal):
-        context.slurm.resume(node.name)
-        survey.nodes[node.name] = context.slurm.node(node.name)
+    if kept and node.reason.startswith(slurm_node.REASON_PREFIX) and "DRAIN" in node.states:
+        journal = context.store.put(replace(journal, reasons=[slurm_node.reason_as_given(node)]))
+    # A reboot that somebody asks for drains the node too, perhaps under the old reason.
+    if slurm_node.has_our_drain(node, journal) and not node.states & _TO_REBOOT:
+        SlurmNode(context, node.name).undo_drain()
+        context.store.save(context.store.journal(node.name))
+        # For a moment after a resume Slurm shows any node as not responding, which is no reason to skip it.
+        opened = context.slurm.node(node.name)
+        survey.nodes[node.name] = replace(opened, states=opened.states - ({"NOT_RESPONDING"} - node.states))
     if kept:
         SlurmNode(context, node.name).unreserve()
         del survey.ours[node.name]

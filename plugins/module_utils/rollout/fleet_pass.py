@@ -194,6 +194,8 @@ def _answer_after_plan(
 def refuse(context: Context, name: str, cause: str, action: str) -> dict[str, Any]:
     """The site's own tasks will not have the node taken. One that is ours already stays as it is."""
     node = SlurmNode(context, name)
+    if node.journal.state in ("tidy", "in_service"):  # its journey is over, and its outcome stands
+        return _over(node.journal.verdict)
     if node.journal.touched or context.is_another_runs(node.journal):
         return _over(
             Verdict(node.journal.outcome, "; and now ".join(filter(None, (node.journal.cause, cause))), action)

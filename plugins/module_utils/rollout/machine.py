@@ -136,7 +136,9 @@ def reset(journal: Journal) -> Journal:
 
 
 def drain(journal: Journal, adopted_reason: str | None) -> Journal:
-    return replace(journal, state="draining", adopted_reason=adopted_reason or journal.adopted_reason)
+    if journal.state == "draining":
+        return journal
+    return replace(journal, state="draining", reasons=(), adopted_reason=adopted_reason)
 
 
 def abandoned(journal: Journal) -> Journal:
@@ -149,14 +151,17 @@ def release(journal: Journal, now: int, text: str, verdict: Verdict | None = Non
     """It is no longer out of service by our doing."""
     if text and journal.events and journal.events[-1]["step"] != "released":
         journal = note(journal, now, "released", text)
-    journal = replace(journal, state="in_service", ending=None, lease=None, reasons=(), adopted_reason=None)
-    return decide(journal, verdict or journal.verdict)
+    return decide(replace(journal, state="in_service", ending=None, lease=None), verdict or journal.verdict)
+
+
+def let_go_by_others(journal: Journal, now: int, text: str, verdict: Verdict | None = None) -> Journal:
+    return release(replace(journal, reasons=(), adopted_reason=None), now, text, verdict)
 
 
 def resumed_by_hand(journal: Journal, now: int) -> Journal:
     cause = f"resumed by hand while held ({journal.cause})"
     verdict = Verdict("skipped", cause, "To check it again, run with driver_update_reset=true.")
-    return release(_block(journal, verdict), now, "resumed by hand", verdict)
+    return let_go_by_others(_block(journal, verdict), now, "resumed by hand", verdict)
 
 
 def tidied(journal: Journal) -> Journal:

@@ -18,7 +18,7 @@ from .select_nodes import Selection, selection
 from .settings import NodeSettings, pick
 from .survey import Survey
 
-# Slurm's answer for any node that is drained just now, and at times for one that is reserved, however right the request.
+# Slurm's answer for any node that is drained just now, and at times for a reserved one, however right the request.
 _NODE_UNAVAILABLE = "Requested node configuration is not available"
 _NO_JOB_GATE = Finding(
     "no_job_gate",

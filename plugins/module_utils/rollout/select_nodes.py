@@ -85,7 +85,12 @@ def why_not_ours(context: Context, survey: Survey, journal: Journal) -> Verdict 
         if journal.standing == "taken" and journal.touched:
             return None  # its journey must end properly
         outcome: Outcome = "held" if journal.state == "held" else "skipped"
-        return Verdict(outcome, slurm_node.describe(node), "Run again once whoever closed it has resumed it.")
+        action = "Run again once whoever closed it has resumed it."
+        if node.reason.startswith(slurm_node.REASON_PREFIX):
+            action = "Slurm may have closed it under our old reason. Read slurmctld's log, resume it, and run again."
+        elif journal.state == "held" and slurm_node.has_wrong_gres(node):  # a resume by hand would skip the gate
+            action = "Repair it. If nobody else has drained it, add gres/ to driver_update_adoptable_reasons, and run."
+        return Verdict(outcome, slurm_node.describe(node), action)
     if journal.standing in ("taken", "held"):
         return None
     if slurm_node.is_off(node):

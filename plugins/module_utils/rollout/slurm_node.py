@@ -21,6 +21,8 @@ _OFF = ("POWER", "REBOOT", "FUTURE", "UNKNOWN", "NOT_RESPONDING", "INVAL")
 _SLURM_LOST_IT = ("Not responding", "Node unexpectedly rebooted")
 # Slurm 24.11 puts such a reason in place of ours if slurmd registers with the wrong GPUs.
 _WRONG_GRES = "gres/"
+# Slurm will not resume such a node, and would have drained it itself. The drain stays, and is no longer ours.
+_REGISTERED_WRONGLY = "Invalid registration: read slurmd's log"
 REASON_PREFIX = "gpufleet: "
 _REASON_LENGTH = 400
 _REASONS_KEPT = 4  # a slurmctld that is killed comes back with an earlier one
@@ -58,8 +60,14 @@ def is_schedulable(node: NodeState) -> bool:
 
 
 def has_our_drain(node: NodeState, journal: Journal) -> bool:
-    renamed = journal.standing == "taken" and journal.touched and node.reason.startswith(_WRONG_GRES)
+    if journal.standing != "taken" and "DRAIN" not in node.states:
+        return False  # Slurm has set it down, under a reason that outlasted our resume
+    renamed = journal.standing == "taken" and journal.touched and has_wrong_gres(node)
     return is_closed(node) and (renamed or reason_as_given(node) in journal.reasons)
+
+
+def has_wrong_gres(node: NodeState) -> bool:
+    return is_closed(node) and node.reason.startswith(_WRONG_GRES)
 
 
 def reason_as_given(node: NodeState) -> str:
@@ -96,9 +104,8 @@ class SlurmNode:
             self._remember(reason_as_given(node))
 
     def _remember(self, reason: str) -> None:
-        reasons = self.journal.reasons
-        kept = reasons if reason in reasons else [*reasons, reason][-_REASONS_KEPT:]
-        self._store.save(replace(self.journal, reasons=kept))
+        others = [each for each in self.journal.reasons if each != reason]
+        self._store.save(replace(self.journal, reasons=[*others, reason][-_REASONS_KEPT:]))
 
     def drain(self, text: str) -> None:
         reason = " ".join(re.sub(r"[^ -~]|[\"@\\]", " ", REASON_PREFIX + text).split()).replace(" : ", ": ")
@@ -153,18 +160,24 @@ class SlurmNode:
         self._slurm.unreserve(reservation_name(self.name))
 
     def undo_drain(self) -> None:
-        journal = self.journal
-        if journal.standing != "in_service" and has_our_drain(self.read(), journal):
-            if journal.adopted_reason:
-                self._slurm.drain(self.name, journal.adopted_reason)
-            else:
-                self._slurm.resume(self.name)
+        """Its reasons stay in the journal, since a slurmctld that is killed now comes back with our drain."""
+        journal, node = self.journal, self.read()
+        if not has_our_drain(node, journal):
+            return
+        if journal.adopted_reason or "INVALID_REG" in node.states:
+            self._slurm.drain(self.name, journal.adopted_reason or _REGISTERED_WRONGLY)
+        else:
+            self._slurm.resume(self.name)
+        # But where the reason outlasts the resume, a job's failed Epilog would look just the same.
+        if self.read().reason.startswith(REASON_PREFIX) and self._slurm.jobs(self.name):
+            self._store.put(replace(journal, reasons=()))
 
     def give_back(self, verdict: Verdict | None = None) -> None:
         """Leave an untouched node as it was found."""
         if self.context.read_only:
             return
-        self.undo_drain()
+        if self.journal.standing != "in_service":
+            self.undo_drain()
         self.unreserve()
         verdict = verdict or Verdict("waiting", "its turn has not come")
         self._store.save(machine.release(self.journal, self.context.now, "given back untouched", verdict))

@@ -74,6 +74,8 @@ class Survey:
         node = self.nodes.get(journal.name)
         if node is None or journal.standing == "in_service":
             return False
+        if journal.state == "held" and slurm_node.has_wrong_gres(node):
+            return True  # that reason has replaced ours, or somebody else's: it is counted, but never resumed
         return journal.standing == "taken" or slurm_node.has_our_drain(node, journal) or journal.name in self.ours
 
     def planner_nodes(self, wanted: Collection[str], attended: Collection[str]) -> list[Node]:

@@ -117,3 +117,33 @@ def test_a_result_of_another_turn_is_ignored(fleet, monkeypatch):
     monkeypatch.setattr(calls, "call", with_a_late_result_first)
     fleet[A].set_fault("nvlink_down", "580")
     assert (fleet.play().outcomes, fleet.changes(A)) == (["rolled_back"], THERE_AND_BACK)
+
+
+@pytest.mark.parametrize("reason", [None, "Kill task failed"])
+def test_a_node_is_given_back_again_if_a_killed_slurmctld_has_forgotten_it(new_fleet, release, reason):
+    fleet = new_fleet(release=release)
+    if reason:
+        fleet.drain(A, reason)
+    fleet.when("reserve", A, fleet.kill_runs)
+    fleet.play()
+    fleet.unreserve(A)
+    fleet.clock.advance(MINUTE)
+    fleet.play("abort")
+    fleet.slurm.kill()
+    fleet.slurm.start()
+    fleet.clock.advance(MINUTE)
+    assert fleet.reason(A).startswith("gpufleet: ")
+    assert (fleet.play().outcomes, fleet.in_service(A)) == (["waiting"], not reason)
+    assert not reason or fleet.reason(A) == reason
+
+
+def test_a_node_that_slurm_sets_down_under_the_reason_that_we_left_is_not_resumed(new_fleet):
+    fleet = new_fleet(release="24.11")
+    fleet.when("baseline", A, fleet.kill_runs)
+    fleet.play()
+    fleet.play("abort")
+    fleet.clock.advance(MINUTE)
+    fleet[A].crash()
+    fleet.clock.advance(MINUTE)
+    run = fleet.play(reset=True)
+    assert (run.outcomes, fleet.state(A), "our old reason" in run.told[A].action) == (["skipped"], "DOWN", True)

@@ -246,3 +246,13 @@ def test_a_fleet_with_the_incidents_fault_stops_at_the_canary_of_a_driver_with_a
         True,
     )
     assert (fleet.changes(B), fleet.changes(C), fleet[A].driver, fleet[A].eager) == ([], [], OLD, True)
+
+
+def test_a_held_node_uses_the_budget_also_when_slurm_has_replaced_our_reason(new_fleet):
+    fleet = new_fleet(2, release="24.11")
+    fleet[A].set_fault("few_gpus")
+    fleet.play(limit=[A])
+    fleet[A].start_slurmd()
+    fleet.clock.advance(MINUTE)
+    assert fleet.reason(A).startswith("gres/")
+    assert fleet.play(reset=True).told[B].cause == "held nodes use up the budget"

@@ -248,3 +248,11 @@ def test_a_reset_tries_the_target_again_on_a_node_with_the_incidents_fault(fleet
     fleet.play()
     fleet[A].repair("build_fails")
     assert (fleet.play(reset=True).outcomes, fleet[A].driver) == (["updated"], NEW)
+
+
+def test_a_node_that_is_held_for_one_cause_after_another_keeps_knowing_our_drain(fleet):
+    for fault in ("unhealthy", "nvlink_down", "ddp_lazy", "no_torch", "stray_process", "check_crashes"):
+        fleet[A].repair_all()
+        fleet[A].set_fault(fault)
+        run = fleet.play(reset=True, install_tasks=True, allow_no_rollback=True)
+        assert (run.outcomes, fleet.reason(A)[:15]) == (["held"], "gpufleet: held:"), fault

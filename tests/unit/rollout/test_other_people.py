@@ -200,3 +200,35 @@ def test_an_administrators_drain_after_the_probes_job_does_not_count_against_the
     fleet.when("collect", A, lambda: fleet.drain(A, "fan"))
     run = fleet.play()
     assert (run.outcomes, run.stopped) == (["held"], None)
+
+
+def test_a_held_node_whose_reason_slurm_has_replaced_returns_through_the_gate_by_its_advice(new_fleet):
+    fleet = new_fleet(release="24.11")
+    fleet[A].set_fault("few_gpus")
+    fleet.play()
+    for change in (lambda: None, fleet[A].repair_all):
+        change()
+        fleet[A].start_slurmd()
+        fleet.clock.advance(60)
+    assert "add gres/ to driver_update_adoptable_reasons" in fleet.play(reset=True).told[A].action
+    assert (fleet.play(reset=True, adoptable_reasons=["gres/"]).outcomes, fleet.in_service(A)) == (["updated"], True)
+
+
+def test_an_unchanged_node_that_slurm_will_not_resume_is_left_to_the_administrator_and_stalls_no_other(new_fleet):
+    fleet = new_fleet(2)
+    fleet.when("baseline", A, lambda: (fleet.kill_runs(), fleet[A].set_fault("few_gpus"), fleet[A].start_slurmd()))
+    fleet.play()
+    run = fleet.play()
+    assert (run.error, run.outcomes, fleet.reservations()) == (None, ["skipped", "updated"], [])
+    assert fleet.reason(A).startswith("Invalid registration")
+
+
+def test_a_node_that_was_resumed_and_then_went_down_under_our_old_reason_is_slurms(new_fleet):
+    fleet = new_fleet(release="24.11")
+    fleet.submit(A, HOUR, 0)
+    fleet.play(wait=False)
+    fleet.resume(A)
+    fleet.clock.advance(60)
+    fleet[A].crash()
+    fleet.clock.advance(60)
+    assert (fleet.play().outcomes, fleet.state(A), fleet.changes(A)) == (["skipped"], "DOWN", [])

@@ -36,3 +36,10 @@ def test_tasks_that_fail_after_the_reboot_roll_the_driver_back(fleet):
     run = fleet.play(after_reboot_tasks=True)
     assert (run.outcomes, fleet.changes(A)) == (["rolled_back"], THERE_AND_BACK)
     assert "the site objects" in run.told[A].cause
+
+
+def test_the_site_cannot_refuse_a_node_that_is_only_left_to_tidy(fleet):
+    fleet.when("clean", A, fleet.kill_runs)
+    fleet.play()
+    fleet[A].set_fault("site_objects")
+    assert fleet.play(before_take_tasks=True).outcomes == fleet.play("status").outcomes == ["updated"]
