@@ -9,17 +9,19 @@
   when: ansible_facts.gpufleet_step.name == 'reboot'
 
 - name: Let the site take the step
+  vars:
+    _driver_update_clear: "{{ _driver_update_result is skipped or _driver_update_result.passed | default(false) }}"
   block:
     - name: Run the site's tasks
       ansible.builtin.include_tasks: "{{ ansible_facts.gpufleet_step.site_tasks }}"
       vars:
         driver_update_install_version: "{{ ansible_facts.gpufleet_step.version | default(none) }}"
-      when: _driver_update_result.passed | default(true)
+      when: _driver_update_clear
 
-    - name: Record them, or the jobs that were in their way
+    - name: Record them, or what was in their way
       gpufleet.driver.rollout_node:
         step: record
-        result: "{{ _driver_update_result.passed | default(true) | ternary({}, _driver_update_result) }}"
+        result: "{{ _driver_update_clear | ternary({}, _driver_update_result) }}"
       delegate_to: "{{ ansible_facts.gpufleet_settings.slurm_host }}"
   rescue:
     - name: Record their failure

@@ -54,3 +54,11 @@ def test_a_reboot_task_that_does_not_reboot_releases_nothing(cluster, tmp_path):
     lab = cluster()
     assert lab.play(**task_files(tmp_path, reboot=note("pretend"))).rc != 0
     assert (lab.outcome(A), lab.journal(A)["cause"]) == ("held", "it did not reboot")
+
+
+def test_a_node_that_cannot_look_for_jobs_is_not_given_to_the_sites_reboot(cluster, tmp_path):
+    lab = cluster()
+    no_python = {"set_fact": {"ansible_python_interpreter": "/bin/false"}}
+    settings = task_files(tmp_path, install=no_python, rollback=no_python, reboot={"raw": "touch /srv/lab/rebooted"})
+    assert lab.play(**settings).rc != 0
+    assert (lab.outcome(A), (lab.shared / "rebooted").exists()) == ("held", False)
