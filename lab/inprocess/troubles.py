@@ -169,9 +169,22 @@ class Troubles:
             self._for_a_while(self._fleet.slurm.start)
 
     def _kill_slurmctld(self, _node: str) -> None:
-        if self._fleet.slurm.is_up:
-            self._fleet.slurm.kill()
-            self._for_a_while(self._fleet.slurm.start)
+        fleet, slurm = self._fleet, self._fleet.slurm
+        if not slurm.is_up:
+            return
+        resumed_by = {event.node: event.by for event in fleet.record.events if event.kind == "resume"}
+        theirs = [name for name, by in resumed_by.items() if by == "admin" and not slurm.nodes[name].is_closed]
+        slurm.kill()
+        # A hold that they had ended by hand comes back, and we may neither resume that node nor claim it again.
+        forgotten = [name for name in theirs if fleet.reason(name).startswith("gpufleet: held")]
+
+        def start() -> None:
+            slurm.start()
+            for name in forgotten:
+                with contextlib.suppress(RuntimeError):
+                    fleet.resume(name)
+
+        self._for_a_while(start)
 
     def _kill_runs(self, _node: str) -> None:
         self._fleet.kill_runs()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 
 from ..slurm.parse import NodeState
@@ -29,6 +30,17 @@ def catch_up(context: Context, survey: Survey) -> None:
             context.store.save(machine.resumed_by_hand(journal, context.now))
         elif journal.standing == "in_service" and not context.read_only:
             _release_again(context, survey, journal, node)
+        elif journal.state == "held" and not context.read_only:
+            _hold_again(context, journal, node)
+
+
+def _hold_again(context: Context, journal: Journal, node: NodeState) -> None:
+    """A slurmctld that is killed may come back with the reason from before the hold."""
+    if slurm_node.has_our_drain(node, journal) and slurm_node.reason_as_given(node) != journal.reasons[-1]:
+        text = journal.reasons[-1].partition(slurm_node.REASON_PREFIX)[2]
+        if text.startswith("held: "):
+            with contextlib.suppress(slurm_node.SomebodyElses):
+                SlurmNode(context, node.name).drain(text)
 
 
 def _release_again(context: Context, survey: Survey, journal: Journal, node: NodeState) -> None:

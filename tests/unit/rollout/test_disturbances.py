@@ -3,7 +3,7 @@
 import pytest
 from ansible_collections.gpufleet.driver.plugins.module_utils.rollout import calls
 
-from tests.unit.rollout.words import MINUTE, NEW, THERE_AND_BACK, UPDATE, A
+from tests.unit.rollout.words import MINUTE, NEW, THERE_AND_BACK, UPDATE, A, B
 
 
 @pytest.mark.parametrize("moment", ["install", "check", "stage", "collect"])
@@ -147,3 +147,15 @@ def test_a_node_that_slurm_sets_down_under_the_reason_that_we_left_is_not_resume
     fleet.clock.advance(MINUTE)
     run = fleet.play(reset=True)
     assert (run.outcomes, fleet.state(A), "our old reason" in run.told[A].action) == (["skipped"], "DOWN", True)
+
+
+def test_any_run_puts_back_the_reason_of_a_hold_that_a_killed_slurmctld_has_forgotten(new_fleet):
+    fleet = new_fleet(2)
+    fleet[A].set_fault("unhealthy")
+    fleet.play(limit=[A])
+    fleet.slurm.kill()
+    fleet.slurm.start()
+    fleet.clock.advance(MINUTE)
+    assert "held" not in fleet.reason(A)
+    fleet.play(limit=[B])
+    assert fleet.reason(A).startswith("gpufleet: held: as before the update")
