@@ -24,7 +24,7 @@ _AFTERMATH_SECONDS = 900
 NOTHING: Step = {"name": None, "line": None, "site_tasks": None, "verdict": None}
 
 
-def named(name: str | None, settings: Mapping[str, Any], step: Mapping[str, Any] = NOTHING) -> Step:
+def named(name: str | None, settings: Mapping[str, Any], step: Mapping[str, Any]) -> Step:
     site_tasks = settings[_SITE_TASKS[name]] if name in _SITE_TASKS else None
     return {**step, "name": name, "line": _LINES.get(name or "", name), "site_tasks": site_tasks}
 

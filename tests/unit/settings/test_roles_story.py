@@ -20,4 +20,4 @@ def test_every_step_on_a_node_has_its_line_in_the_role():
     settings = {name.removeprefix("driver_update_"): None for name in options()}
     steps = [*(step for step in STEPS if step not in ON_THE_SLURM_HOST), "roll_back"]
     assert lines == list(dict.fromkeys(lines))
-    assert set(lines) == {next_step.named(step, settings)["line"] for step in steps}
+    assert set(lines) == {next_step.named(step, settings, {})["line"] for step in steps}
