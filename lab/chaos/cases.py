@@ -136,6 +136,11 @@ class Case:
         return self.moment in MITIGATION or (ends_well and self.seed % 4 == 0)
 
     @property
+    def holds_the_queue(self) -> bool:
+        """A slurmctld that forgets a job's start kills that job by itself, and one starts as the node returns."""
+        return self.fault.strike is strikes.kill_slurmctld and self.moment in ("resume", "tidy")
+
+    @property
     def bad_driver(self) -> str | None:
         return "580" if self.fault.spoils_the_driver or self.moment in ROLLBACK else None
 

@@ -63,6 +63,12 @@ class Stage(Lab):
         switch = self.shared / f"busy-{node}"
         switch.touch() if busy else switch.unlink(missing_ok=True)
 
+    def hold_queued_job(self, node: str) -> None:
+        """Until the cure."""
+        job = self.slurm(f"squeue -h -t pending -o '%i %n' | awk '$2 == \"{node}\" {{print $1}}'")
+        self.slurm(f"scontrol hold {job}")
+        self.cure.callback(self.slurm, f"scontrol release {job}")
+
     def start_run(self, variables: Mapping[str, object] = {}) -> subprocess.Popen[str]:
         report = {"driver_update_report_dir": self.folder / f"report-{len(self.runs)}"}
         self.runs.append(self.start_playbook("validate_driver_update.yml", **{**_SETTINGS, **report, **variables}))

@@ -63,6 +63,8 @@ def _play(case: Case, stage: Stage, nodes: list[str]) -> None:
     stage.start_run()
     if case.moment not in ("preflight", "reserved"):
         stage.reach("reserved")
+        if case.holds_the_queue:
+            stage.hold_queued_job(VICTIM)
         stage.keep_busy(VICTIM, False)
     stage.reach(case.moment)
     time.sleep(case.delay)
