@@ -114,7 +114,7 @@ def test_a_link_that_the_neighbours_have_must_be_up(node: Node) -> None:
 
 
 def test_a_pcie_card_may_lack_a_bridge(node: Node) -> None:
-    node.set_gpus(*[{"fabric": None}] * 3, links=(4, 4, 0))
+    node.set_gpus(*[{"product_name": "NVIDIA H100 PCIe", "fabric": None}] * 3, links=(4, 4, 0))
     result = node.read()
     assert (codes(result), the(result, "links_uneven")["gpu"]) == (set(), bus(2))
 
