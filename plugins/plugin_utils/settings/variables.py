@@ -17,6 +17,8 @@ from ...module_utils.gate.arguments import parse_devices
 from ...module_utils.gate.site import DCGM_SECONDS
 from ...module_utils.slurm.hostlist import expand
 from ...module_utils.versions import parse_target
+from .job_options import parse_job_options
+from .shapes import as_mapping, as_text, as_words
 from .times import parse_duration, parse_moment
 
 ROLES = Path(__file__).resolve().parents[3] / "roles"
@@ -31,6 +33,8 @@ ROLE_ONLY = (
     "gpu_check_settle_timeout",
     "gpu_check_must_pass",
 )
+# They would hide jobs from us, change ours, or change how Slurm prints times.
+_NOT_FOR_SLURM = re.compile(r"(SQUEUE|SBATCH|SCANCEL|SCONTROL)_.*|SLURM_CLUSTERS|SLURM_TIME_FORMAT|TZ|LC_ALL")
 _LONGEST_DURATION = 86400
 # They may change without making a preflight stale.
 _PER_RUN = ("reset", "wait", "nodes", "slurm_name", "window_start", "window_end")
@@ -58,11 +62,18 @@ def read_settings(variables: Mapping[str, Any], render: Callable[[Any], Any]) ->
     """The settings under their names without the prefix, and what follows from them."""
     given = {name: render(variables[name]) for name in options() if name in variables}
     given = {name: value for name, value in given.items() if value is not None and value != ""}
-    for name, value in given.items():
-        if options()[name]["type"] == "list" and isinstance(value, str):
-            given[name] = [value]  # Ansible would split it at commas
+    problems = _misspellings(variables)
+    for name, value in list(given.items()):
+        try:
+            if name in _READERS:
+                given[name] = _READERS[name](value)
+            elif options()[name]["type"] == "list" and isinstance(value, str):
+                given[name] = [value]  # Ansible would split it at commas
+        except ValueError as error:
+            problems.append(f"{name}: {error}")
+            del given[name]
     checked = ArgumentSpecValidator(options()).validate(given)
-    problems = [*_misspellings(variables), *checked.error_messages]
+    problems += checked.error_messages
     settings = {}
     for name, value in checked.validated_parameters.items():
         key = name.removeprefix(_PREFIXES[0]).removeprefix(_PREFIXES[1])
@@ -175,3 +186,22 @@ def _absolute(path: str) -> str:
     if not path.startswith("/"):
         raise ValueError(f"{path} is not an absolute path.")
     return path
+
+
+def _environment(value: object) -> dict[str, str]:
+    environment = {name: as_text(text) for name, text in as_mapping(value).items()}
+    for name, text in environment.items():
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or not text.isprintable():
+            raise ValueError(f"{name}={text!r} cannot be in an environment.")
+        if _NOT_FOR_SLURM.fullmatch(name):
+            raise ValueError(
+                f"{name} would change what Slurm's commands do or print. For sbatch, use driver_update_job_options."
+            )
+    return environment
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "driver_update_job_options": parse_job_options,
+    "driver_update_ignore_reservations": as_words,
+    "driver_update_slurm_env": _environment,
+}

@@ -36,6 +36,12 @@ driver_update_slot: "1h"
 # A reservation of the site's to work inside. It is never altered.
 driver_update_reservation: null
 
+# The site's reservations to work beside, such as a standing one. They are never altered.
+driver_update_ignore_reservations: []
+
+# Wake nodes that Slurm's power saving has switched off, to update them.
+driver_update_power_up: false
+
 # With `false`, empty nodes by draining them. The probe's job then needs `driver_update_reservation`.
 driver_update_use_reservations: true
 
@@ -48,6 +54,9 @@ driver_update_slurm_host: null
 
 # The folder of `scontrol` on that host, if it is not on root's path.
 driver_update_slurm_bin: null
+
+# Environment for Slurm's commands on that host, such as `SLURM_CONF`.
+driver_update_slurm_env: {}
 
 # The folder for the rollout's state on that host.
 driver_update_state_dir: "/var/lib/gpufleet/rollout"
@@ -66,6 +75,10 @@ driver_update_job_qos: null
 
 # The partition of the probe's job. By default, the first of the node's that accepts it.
 driver_update_job_partition: null
+
+# More `sbatch` options for the probe's job, over ours, such as `--comment=ops`. `--oversubscribe` replaces our
+# `--exclusive`.
+driver_update_job_options: []
 
 # For `eager.yml`, `true` applies the mitigation and `false` removes it.
 driver_update_eager: true

@@ -46,6 +46,15 @@ argument_specs:
       driver_update_reservation:
         type: str
         description: A reservation of the site's to work inside. It is never altered.
+      driver_update_ignore_reservations:
+        type: list
+        elements: str
+        default: []
+        description: The site's reservations to work beside, such as a standing one. They are never altered.
+      driver_update_power_up:
+        type: bool
+        default: false
+        description: Wake nodes that Slurm's power saving has switched off, to update them.
       driver_update_use_reservations:
         type: bool
         default: true
@@ -63,6 +72,10 @@ argument_specs:
       driver_update_slurm_bin:
         type: str
         description: The folder of `scontrol` on that host, if it is not on root's path.
+      driver_update_slurm_env:
+        type: dict
+        default: {}
+        description: Environment for Slurm's commands on that host, such as `SLURM_CONF`.
       driver_update_state_dir:
         type: str
         default: /var/lib/gpufleet/rollout
@@ -82,6 +95,13 @@ argument_specs:
       driver_update_job_partition:
         type: str
         description: The partition of the probe's job. By default, the first of the node's that accepts it.
+      driver_update_job_options:
+        type: list
+        elements: str
+        default: []
+        description: >-
+          More `sbatch` options for the probe's job, over ours, such as `--comment=ops`. `--oversubscribe` replaces our
+          `--exclusive`.
       driver_update_eager:
         type: bool
         default: true
