@@ -22,7 +22,7 @@ _AWAY = "Unable to contact slurm controller (connect failure)"
 _SBATCH_OPTIONS = ("job-name", "nodelist", "gres", "time", "partition", "reservation", "wrap")
 _SBATCH_SWITCHES = ("exclusive", "hold", "test-only", "parsable", "no-requeue")
 # They make no difference to a job on one node, with no accounting.
-_SBATCH_IGNORED = ("account", "qos", "nodes", "ntasks", "mem", "export", "chdir", "output")
+_SBATCH_IGNORED = ("account", "qos", "nodes", "ntasks", "mem", "export", "chdir", "output", "comment", "cpus-per-task")
 
 
 class UnknownCommand(NotImplementedError):
@@ -58,7 +58,9 @@ def _scontrol(slurm: Slurm, by: Actor, words: list[str]) -> str:
     if words == ["show", "reservation"]:
         return "".join(map(printing.reservation, slurm.reservations.values())) or "No reservations in the system\n"
     if words == ["show", "config"]:
-        return "HealthCheckProgram      = /usr/local/sbin/site-health-check\n"
+        return printing.config(slurm)
+    if words == ["-a", "show", "partition"]:
+        return printing.partitions(slurm)
     if words[:2] == ["create", "reservation"]:
         _reserve(slurm, by, words[2:])
     elif words[0] == "update":
@@ -80,10 +82,17 @@ def _update(slurm: Slurm, by: Actor, words: list[str]) -> None:
         change = slurm.down_partitions.discard if words[1] == "state=up" else slurm.down_partitions.add
         change(words[0].partition("=")[2])
         return slurm.changed(by)
+    if words[0].startswith(("SuspendExcNodes+=", "SuspendExcNodes-=")):
+        key, _sign, names = words[0].partition("=")
+        return slurm.power.change_exclusions(key[-1], names.split(","))
     given = _pairs(words, ["nodename", "state", "reason"])
+    if given["state"] == "power_up":
+        for name in given["nodename"].split(","):
+            slurm.power.power_up(_node(slurm, name, "Invalid node name specified"))
+        return None
     node = _node(slurm, given["nodename"], "Invalid node name specified")
     if given["state"] == "resume":
-        return slurm.resume(by, node)
+        return slurm.resume(by, node, given.get("reason"))
     if given["state"] not in ("drain", "down"):
         raise UnknownCommand(f"state={given['state']}")
     return (slurm.drain if given["state"] == "drain" else slurm.set_down)(by, node, given["reason"])
@@ -94,8 +103,8 @@ def _reserve(slurm: Slurm, by: Actor, words: list[str]) -> None:
     if given.get("flags") not in ("maint,ignore_jobs", "ignore_jobs"):
         raise UnknownCommand(f"flags={given.get('flags')}")
     nodes = tuple(_node(slurm, name, "Invalid node name specified").name for name in given["nodes"].split(","))
-    users, maint = tuple(given["users"].split(",")), "maint" in given["flags"]
-    slurm.reserve(Reservation(given["reservationname"], by, nodes, users, maint, *_period(slurm, given)))
+    users, flags = tuple(given["users"].split(",")), tuple(given["flags"].upper().split(","))
+    slurm.reserve(Reservation(given["reservationname"], by, nodes, users, flags, *_period(slurm, given)))
 
 
 def _period(slurm: Slurm, given: dict[str, str]) -> tuple[int, int]:
@@ -111,6 +120,7 @@ def _period(slurm: Slurm, given: dict[str, str]) -> tuple[int, int]:
 
 
 def _squeue(slurm: Slurm, words: list[str]) -> str:
+    words = [word for word in words if word != "--local"]
     given = dict(zip(words[2::2], words[3::2]))
     known = given.keys() <= {"-o", "-w", "-n", "-u", "-t", "-R", "-j"} and given.get("-t") in (None, "pending", "all")
     if words[:2] != ["-a", "-h"] or len(words) % 2 or not known or re.search("%[^ATNelr]", given.get("-o", "%?")):
@@ -145,8 +155,9 @@ def _sbatch(slurm: Slurm, by: Actor, user: str, words: list[str]) -> str:
         reservation=given.get("reservation"),
         script=Path(file).read_text() if file else given["wrap"],
         held="hold" in given,
+        partition=given.get("partition"),
     )
-    slurm.scheduler.check(job, given.get("partition"), "test-only" in given)
+    slurm.scheduler.check(job, "test-only" in given)
     if "test-only" in given:
         return ""
     slurm.scheduler.submit(job)

@@ -29,6 +29,7 @@ FAULTS = {
     "no_boot": "it stays off after a reboot",
     "slurmd_not_started": "slurmd does not start at boot",
     "few_gpus": "slurmd finds a GPU too few when it starts",
+    "low_memory": "slurmd finds too little memory when it starts",
     "prolog": "the Prolog fails",
     "epilog": "the Epilog fails",
     "epilog_hangs": "the Epilog does not end",
@@ -46,6 +47,7 @@ class Machine:
         self.is_on = self.slurmd_runs = True
         self.boots, self.booted_at = 1, clock.now - 3600
         self.gpus_found = gpus  # by slurmd
+        self.lacks_memory = False
         self.job_steps: set[str] = set()
         self.probe_output: bool | None = None  # whether the probe's job passed, if it has left a word
         self.connections_lost = 0
@@ -101,6 +103,7 @@ class Machine:
 
     def start_slurmd(self) -> None:
         self.slurmd_runs, self.gpus_found = True, self.gpus - self.has("few_gpus")
+        self.lacks_memory = self.has("low_memory")
         self.on_slurmd()
 
     def stop_slurmd(self) -> None:
@@ -115,7 +118,7 @@ class Machine:
         """How many seconds the script runs: None for ever."""
         self.job_steps.add(job_id)
         if script != PROBE_SCRIPT:
-            return int(script.split()[-1])  # "sleep N"
+            return int(script.partition("sleep")[2] or 0)
         if not self.has("job_is_silent"):
             self.probe_output = not any(map(self.has, ("ddp_lazy", "ddp_broken_in_jobs", "job_hangs")))
         return None if self.has("job_hangs") else 5

@@ -12,6 +12,7 @@ def node(slurm: Slurm, node: Node) -> str:
     in_use = sum(job.gpus for job in node.jobs if job.state != "COMPLETING")
     return (
         f"NodeName={node.name} Arch=x86_64\n"
+        "   CPUEfctv=2 RealMemory=500\n"
         "   AvailableFeatures=(null)\n"
         f"   Gres={f'gpu:{node.gpus}' if node.gpus else '(null)'}\n"
         f"   GresUsed=gpu:{in_use}\n"
@@ -30,6 +31,8 @@ def state(slurm: Slurm, node: Node) -> str:
         base = "ALLOCATED" if full else "MIXED"
     reservations = slurm.reserved_now(node.name)
     flags = {
+        "CLOUD": node.cloud,
+        node.power: bool(node.power),
         "COMPLETING": any(job.state == "COMPLETING" for job in node.jobs),
         "DRAIN": node.drained,
         "INVALID_REG": node.invalid,
@@ -43,9 +46,30 @@ def state(slurm: Slurm, node: Node) -> str:
 def reservation(reservation: Reservation) -> str:
     return (
         f"ReservationName={reservation.name} StartTime={reservation.start} EndTime={reservation.end}\n"
-        f"   Nodes={','.join(reservation.nodes)} Flags={'MAINT,' if reservation.maint else ''}IGNORE_JOBS,SPEC_NODES\n"
+        f"   Nodes={','.join(reservation.nodes)} Flags={','.join(reservation.flags)},SPEC_NODES\n"
         f"   Users={','.join(reservation.users)}\n\n"
     )
+
+
+def partitions(slurm: Slurm) -> str:
+    names = dict.fromkeys(name for node in slurm.nodes.values() for name in node.partitions)
+    return "".join(
+        f"PartitionName={name}\n   MaxTime=UNLIMITED State={'DOWN' if name in slurm.down_partitions else 'UP'}\n\n"
+        for name in names
+    )
+
+
+def config(slurm: Slurm) -> str:
+    power = slurm.power
+    settings = {
+        "HealthCheckProgram": "/usr/local/sbin/site-health-check",
+        "SLURM_VERSION": slurm.release.name,
+        "SuspendExcNodes": ",".join(sorted(power.excluded)) or "(null)",
+        "SuspendProgram": "/usr/local/sbin/site-suspend" if power.suspend_time else "(null)",
+        "SuspendTime": f"{power.suspend_time} sec" if power.suspend_time else "INFINITE",
+        **slurm.config,
+    }
+    return "".join(f"{name:23} = {value}\n" for name, value in settings.items())
 
 
 def job_fields(slurm: Slurm, job: Job) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Callable
 
 from .record import Actor
 from .state import YEAR, Job, Node
@@ -27,10 +27,11 @@ class Scheduler:
         self.jobs: dict[str, Job] = {}
         self.unfinished: list[Job] = []
         self.over_time_limit = 0  # seconds
+        self.site_limit: Callable[[Job], str | None] = lambda _job: None  # why it must pend
         self._is_due = False
 
-    def check(self, job: Job, partition: str | None, test_only: bool) -> None:
-        node = self._slurm.nodes[job.node]
+    def check(self, job: Job, test_only: bool) -> None:
+        node, partition = self._slurm.nodes[job.node], job.partition
         if partition and partition not in node.partitions:
             known = any(partition in other.partitions for other in self._slurm.nodes.values())
             raise Refusal(_UNAVAILABLE if known else "Invalid partition name specified")
@@ -86,9 +87,11 @@ class Scheduler:
         node = slurm.nodes[job.node]
         if job.held:
             return "JobHeldUser"
-        if slurm.down_partitions.issuperset(node.partitions):
+        if slurm.down_partitions.issuperset([job.partition] if job.partition else node.partitions):
             return "PartitionDown"
-        if node.is_closed or node.unknown or not node.responding:
+        if self.site_limit(job):
+            return self.site_limit(job)
+        if node.is_closed or node.power or node.unknown or not node.responding:
             return f"ReqNodeNotAvail, UnavailableNodes:{node.name}"
         own = slurm.reservations.get(job.reservation or "")
         if job.reservation and not (own and own.start <= now < own.end):

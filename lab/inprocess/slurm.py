@@ -7,6 +7,7 @@ from typing import Callable, Iterable, Sequence
 
 from .clock import Clock
 from .machine import Machine
+from .power import PowerSaving
 from .record import Actor, Record
 from .scheduler import Refusal, Scheduler
 from .state import RELEASES, Node, Reservation
@@ -35,7 +36,8 @@ class Slurm:
         self.nodes = {m.name: Node(m, m.name, m.gpus, ("gpu",), m.booted_at, clock.now) for m in machines}
         self.reservations: dict[str, Reservation] = {}
         self.down_partitions: set[str] = set()
-        self.scheduler = Scheduler(self)
+        self.config: dict[str, str] = {}  # more of slurm.conf, which is only shown
+        self.scheduler, self.power = Scheduler(self), PowerSaving(self)
         self.watchers: list[Callable[[Actor, Sequence[str]], None]] = []  # told who has just changed which nodes
         self._unsaved = False
         self.save()
@@ -55,10 +57,13 @@ class Slurm:
         self.scheduler.lose_jobs(node)
         self.changed(by, [node.name])
 
-    def resume(self, by: Actor, node: Node) -> None:
-        if node.invalid or not node.is_closed:
+    def resume(self, by: Actor, node: Node, reason: str | None) -> None:
+        is_refused = node.invalid or not node.is_closed
+        if not is_refused:
+            self.record.note(by, "resume", node.name)
+        node.reason = reason or node.reason
+        if is_refused:
             raise Refusal("Invalid node state specified")
-        self.record.note(by, "resume", node.name)
         node.drained = node.down = node.responding = False
         node.boot_time, node.last_response = None, self.clock.now  # so an earlier reboot goes unnoticed
         self._reopen(node)
@@ -93,6 +98,7 @@ class Slurm:
             return
         if node.machine.slurmd_runs:
             self._register(node)
+        if node.machine.slurmd_runs or node.power:
             return
         silence = self.clock.now - node.last_response
         node.responding &= silence < self.slurmd_timeout // 2
@@ -103,14 +109,17 @@ class Slurm:
 
     def _register(self, node: Node) -> None:
         machine = node.machine
+        if node.power:
+            self.power.registered(node)
         rebooted = machine.booted_at > node.last_response
         node.responding, node.unknown = True, False
         node.boot_time, node.last_response = machine.booted_at, self.clock.now
-        node.invalid = machine.gpus_found < node.gpus
+        node.invalid = machine.gpus_found < node.gpus or machine.lacks_memory
         was_silent = node.reason == _NOT_RESPONDING
         may_reboot = node.drained and not node.jobs and not self.release.reboot_downs_a_drained_node
         if node.invalid:
             reason = f"gres/gpu count reported lower than configured ({machine.gpus_found} < {node.gpus})"
+            reason = "Low RealMemory (reported:400 < 100.00% of configured:500)" if machine.lacks_memory else reason
             if not node.drained:
                 self.drain("slurm", node, reason)
             elif self.release.invalid_registration_replaces_reason:

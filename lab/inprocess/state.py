@@ -19,11 +19,12 @@ class Release:
     appends_not_responding: bool
     invalid_registration_replaces_reason: bool
     reboot_downs_a_drained_node: bool  # an empty one: with jobs, every release does
+    updates_exclusions: bool  # from power saving
 
 
 RELEASES = {
-    "22.05": Release("22.05.8", False, False, False, True),
-    "24.11": Release("24.11.5", True, True, True, False),
+    "22.05": Release("22.05.8", False, False, False, True, False),
+    "24.11": Release("24.11.5", True, True, True, False, True),
 }
 
 
@@ -46,6 +47,7 @@ class Job:
     stops_at: int | None = None
     boot: int = 0  # of its node, when it started
     suspended_at: int = 0
+    partition: str | None = None
 
 
 @dataclass(eq=False)
@@ -61,6 +63,8 @@ class Node:
     responding: bool = True
     invalid: bool = False
     unknown: bool = False  # slurmctld has started, and not heard from it yet
+    power: str = ""  # POWERED_DOWN or POWERING_UP
+    cloud: bool = False
     reason: str = ""
     closed_by: Actor | None = None  # in truth, whatever the reason says
     jobs: list[Job] = field(default_factory=list)  # those that hold it
@@ -76,9 +80,13 @@ class Reservation:
     by: Actor
     nodes: tuple[str, ...]
     users: tuple[str, ...]
-    maint: bool
+    flags: tuple[str, ...]
     start: int
     end: int
+
+    @property
+    def maint(self) -> bool:
+        return "MAINT" in self.flags
 
     def overlaps(self, start: int, end: int) -> bool:
         return self.start < end and start < self.end

@@ -26,4 +26,5 @@ def abort(context: Context) -> dict[str, Any]:
         context.store.save_rollout(survey.rollout)
     for name in ours:
         SlurmNode(context, name).give_back(Verdict("waiting", *waiting.OBSTACLES["stopped"]))
+    survey.let_sleep()
     return {"changed": stops or bool(ours), "given_back": ours}

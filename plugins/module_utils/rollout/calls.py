@@ -5,9 +5,8 @@ from __future__ import annotations
 import time
 from typing import Any, Callable, Mapping
 
-from ..slurm.client import Slurm
 from . import abort, check_reservation, fleet_pass, preflight, select_nodes
-from .context import Context
+from .context import Context, slurm_of
 from .journey import Journey, Wait
 from .model import Verdict, journal_to_record
 from .settings import FleetSettings, NodeSettings, pick
@@ -79,13 +78,13 @@ def _status(context: Context, request: Mapping[str, Any]) -> dict[str, Any]:
 
 def _for_a_check(name: str, settings: Mapping[str, Any], request: Mapping[str, Any], dry_run: bool) -> dict[str, Any]:
     fleet = pick(FleetSettings, settings)
-    slurm = Slurm(fleet.slurm_bin)
+    slurm = slurm_of(fleet)
     if name == "release":
         check_reservation.release(slurm, request["name"])
         return {}
     if request["slurm_optional"] and not check_reservation.slurm_is_here(fleet.slurm_bin):
         return {"scope": "auto"}
-    return check_reservation.reserve(slurm, pick(NodeSettings, request["node"]), fleet.use_reservations, dry_run)
+    return check_reservation.reserve(slurm, pick(NodeSettings, request["node"]), fleet, dry_run)
 
 
 def _open(context: Context, request: Mapping[str, Any]) -> dict[str, Any]:

@@ -24,8 +24,8 @@ def catch_up(context: Context, survey: Survey) -> None:
             journal.touched or context.is_mine(journal) or context.is_leased(journal)
         ):
             journal = context.store.save(machine.abandoned(journal))
-        if journal.state == "draining" and not slurm_node.has_our_drain(node, journal):
-            context.store.save(machine.let_go_by_others(journal, context.now, "our drain is gone"))
+        if journal.state == "draining" and not _is_being_emptied(context, survey, journal, node):
+            _let_go(context, survey, journal)
         elif journal.state == "held" and not slurm_node.is_closed(node) and name not in survey.ours:
             context.store.save(machine.resumed_by_hand(journal, context.now))
         elif journal.standing == "in_service" and not context.read_only:
@@ -34,8 +34,23 @@ def catch_up(context: Context, survey: Survey) -> None:
             _hold_again(context, journal, node)
 
 
+def _is_being_emptied(context: Context, survey: Survey, journal: Journal, node: NodeState) -> bool:
+    if slurm_node.is_closed(node):
+        return slurm_node.has_our_drain(node, journal)
+    return node.name in survey.ours and slurm_node.is_for_a_taken_node(survey.ours[node.name], context.now)
+
+
+def _let_go(context: Context, survey: Survey, journal: Journal) -> None:
+    if journal.name in survey.ours and not context.read_only:
+        node = SlurmNode(context, journal.name)
+        node.cancel_jobs(journal.job_user)
+        node.unreserve()
+        del survey.ours[journal.name]
+    context.store.save(machine.let_go_by_others(journal, context.now, "somebody else has closed or opened it"))
+
+
 def _hold_again(context: Context, journal: Journal, node: NodeState) -> None:
-    """A slurmctld that is killed may come back with the reason from before the hold."""
+    """A slurmctld that is killed may come back with the reason from before the hold, and a power-up drops it."""
     if slurm_node.has_our_drain(node, journal) and slurm_node.reason_as_given(node) != journal.reasons[-1]:
         text = journal.reasons[-1].partition(slurm_node.REASON_PREFIX)[2]
         if text.startswith("held: "):
@@ -48,9 +63,6 @@ def _release_again(context: Context, survey: Survey, journal: Journal, node: Nod
     reservation = survey.ours.get(node.name)
     # A node that waits for its turn has only short reservations.
     kept = reservation and (journal.state != "waiting" or slurm_node.is_for_a_taken_node(reservation, context.now))
-    # Where a reason outlasts the resume, only our reservation beside it shows that the drain is not Slurm's own.
-    if kept and node.reason.startswith(slurm_node.REASON_PREFIX) and "DRAIN" in node.states:
-        journal = context.store.put(replace(journal, reasons=[slurm_node.reason_as_given(node)]))
     # A reboot that somebody asks for drains the node too, perhaps under the old reason.
     if slurm_node.has_our_drain(node, journal) and not node.states & _TO_REBOOT:
         SlurmNode(context, node.name).undo_drain()

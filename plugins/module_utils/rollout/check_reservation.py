@@ -7,8 +7,9 @@ import time
 from typing import Any
 
 from ..slurm.client import Slurm, SlurmError
+from . import site_reservations
 from .select_nodes import find_in_slurm
-from .settings import NodeSettings
+from .settings import FleetSettings, NodeSettings
 
 _PREFIX = "gpufleet-check_"
 
@@ -17,19 +18,20 @@ def slurm_is_here(bin_folder: str | None) -> bool:
     return shutil.which("scontrol", path=bin_folder) is not None
 
 
-def reserve(slurm: Slurm, host: NodeSettings, may_reserve: bool, dry_run: bool) -> dict[str, Any]:
+def reserve(slurm: Slurm, host: NodeSettings, fleet: FleetSettings, dry_run: bool) -> dict[str, Any]:
     """`scope` is `auto` if the probe may run, and otherwise `read`, with the reason in `why`."""
     name = _find(slurm, host)
-    node = slurm.node(name)
-    facts = {"name": name, "gpus": node.gpus, "health_check_program": slurm.config().get("HealthCheckProgram")}
+    node, config = slurm.node(name), slurm.config()
+    facts = {"name": name, "gpus": node.gpus, "health_check_program": config.get("HealthCheckProgram")}
     end = int(time.time()) + host.check_seconds
-    why = _in_use(slurm, name, end)
-    reserved = not why and may_reserve and not dry_run
+    why, script = _in_use(slurm, fleet, name, end), site_reservations.unprepared_script(config)
+    reserved = not why and fleet.use_reservations and not script and not dry_run
     if reserved:
         slurm.reserve(_PREFIX + name, name, None, end)  # it ends by itself if this run is killed
-        why = _in_use(slurm, name, end, _PREFIX + name)
-    elif not why and "DRAIN" not in node.states:
+        why = _in_use(slurm, fleet, name, end)
+    elif not why and "DRAIN" not in node.states and not _is_in_the_sites(slurm, fleet, name, end):
         why = "without a reservation, a job could start beside the probe"
+        why += f". {script.message}. {script.action.rstrip('.')}" if script else ""
     return {**facts, "reserved": reserved, "scope": "read" if why else "auto", "why": why}
 
 
@@ -47,11 +49,17 @@ def _find(slurm: Slurm, host: NodeSettings) -> str:
     return names[host.host]
 
 
-def _in_use(slurm: Slurm, name: str, end: int, own: str = "") -> str | None:
+def _in_use(slurm: Slurm, fleet: FleetSettings, name: str, end: int) -> str | None:
     jobs = slurm.jobs(name)
     if jobs:
         return f"job {jobs[0].id} is on it"
-    for reservation in slurm.reservations():
-        if name in reservation.nodes and reservation.start < end and reservation.name != own:
-            return f"it is in the reservation {reservation.name}"
-    return None
+    for each in slurm.reservations():
+        overlaps = name in each.nodes and each.start < end and each.name != _PREFIX + name
+        if overlaps and site_reservations.is_in_the_way(each, fleet, int(time.time())):
+            return f"it is in the reservation {each.name}"
+    return site_reservations.job_that_could_get_in(slurm, name, end, _PREFIX + name)
+
+
+def _is_in_the_sites(slurm: Slurm, fleet: FleetSettings, name: str, end: int) -> bool:
+    site = next((each for each in slurm.reservations() if each.name == fleet.reservation), None)
+    return bool(site and "MAINT" in site.flags and name in site.nodes and site.start <= time.time() and end <= site.end)

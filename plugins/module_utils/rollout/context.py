@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import time
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
 from ..slurm.client import Slurm
+from ..slurm.parse import Partition
 from .model import Journal, Lease
 from .settings import FleetSettings, pick
 from .store import Store
@@ -19,6 +21,10 @@ LEASE_MARGIN = 120
 
 class RolloutError(Exception):
     """The operator must put something right; asking again will not help."""
+
+
+def slurm_of(settings: FleetSettings) -> Slurm:
+    return Slurm(settings.slurm_bin, env=settings.slurm_env)
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,19 @@ class Context:
         if os.geteuid() != 0:
             raise RolloutError("Slurm commands must run as root. Let Ansible become root on the Slurm host.")
         fleet = pick(FleetSettings, settings)
-        return cls(fleet, Run(**run), Store(Path(fleet.state_dir), read_only), Slurm(fleet.slurm_bin), read_only)
+        return cls(fleet, Run(**run), Store(Path(fleet.state_dir), read_only), slurm_of(fleet), read_only)
+
+    @cached_property
+    def config(self) -> dict[str, str]:
+        return self.slurm.config()
+
+    @cached_property
+    def partitions(self) -> dict[str, Partition]:
+        return self.slurm.partitions()
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(int(part) for part in self.config["SLURM_VERSION"].split(".")[:2])
 
     def lease(self, journal: Journal, seconds: int = 0) -> Journal:
         lease = Lease(run=self.run.id, process=self.run.process, until=self.now + seconds + LEASE_MARGIN)

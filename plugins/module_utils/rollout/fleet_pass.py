@@ -42,12 +42,14 @@ def poll(
         name: _answer_at_once(context, survey, name, attended.get(name)) for name in sorted({*wanted, *attended})
     }
     open_names = {name for name, answer in answers.items() if answer is None}
+    survey.keep_awake(open_names)
     decided = plan(survey.planner_nodes(open_names, attended), survey.policy(room), context.now)
     for action in decided.actions:
         if not _carry_out(context, survey, action):
             break  # the later ones counted on it
     for name in sorted(open_names):
         answers[name] = _answer_after_plan(context, survey, name, decided.obstacles.get(name, "jobs"), coming)
+    survey.let_sleep()
     return {
         "nodes": {name: answers[name] for name in attended},
         "changed": bool(decided.actions),
@@ -102,8 +104,7 @@ def _answer_at_once(context: Context, survey: Survey, name: str, target: str | N
         return {**_over(journal.verdict), "needs_cleanup": journal.state == "tidy"} if same_target else overruled
     verdict = select_nodes.why_not_ours(context, survey, journal)
     if verdict and not journal.touched and name in survey.nodes:
-        SlurmNode(context, name).give_back(verdict)
-        survey.ours.pop(name, None)
+        _give_back(survey, SlurmNode(context, name), verdict)
     if verdict:
         return _over(verdict)
     if journal.standing == "taken" or (journal.state == "held" and not journal.awaits_its_start):
@@ -126,8 +127,7 @@ def _carry_out(context: Context, survey: Survey, action: Action) -> bool:
     """Returns False if the fleet is not as the planner thought."""
     node = SlurmNode(context, action.node)
     if action.verb == "release":
-        node.give_back()
-        survey.ours.pop(node.name, None)
+        _give_back(survey, node)
     elif action.span:
         return _reserve(survey, node, action.span)
     elif node.journal.state == "held":
@@ -142,10 +142,7 @@ def _reserve(survey: Survey, node: SlurmNode, span: Span) -> bool:
     try:
         node.reserve(span, is_new)
     except SlurmError as error:
-        # This raises too if Slurm is away. Otherwise the trouble is with this node, and must not stall the rest.
-        action = "Remove the cause, or set driver_update_use_reservations=false."
-        node.give_back(Verdict("refused", f"Slurm would not reserve it: {error}", action))
-        return False
+        return _refuse_unreserved(survey, node, error)
     survey.ours[node.name] = span
     if is_new:
         text = f"reserved from {waiting.clock(span.start)}"
@@ -158,19 +155,49 @@ def _close(survey: Survey, node: SlurmNode, take: bool) -> bool:
     was_draining = node.journal.state == "draining"
     adopted = seen.reason if slurm_node.is_closed(seen) and not was_draining else None
     context.store.put(context.lease(machine.drain(node.journal, adopted)))
+    # A drain would hide that the Epilog of a user's job has failed, so a reservation empties the node if it may.
+    by_reservation = context.settings.use_reservations and not slurm_node.is_closed(seen)
+    if by_reservation and not _reserve_from_now(survey, node):
+        return False
+    is_drained = not by_reservation or (take and not node.has_jobs())
     try:
-        node.drain_for_update()
+        if is_drained:
+            node.drain_for_update()
     except slurm_node.SomebodyElses:
-        node.give_back()
+        _give_back(survey, node)
         return False
     if not take:
-        context.store.save(machine.note(node.journal, context.now, "draining", "drained, while its jobs finish"))
-    elif not node.what_occupies():
+        text = "closed to new jobs, while its own finish"
+        context.store.save(machine.note(node.journal, context.now, "draining", text))
+    elif is_drained and not node.what_occupies():
         _claim(context, survey, node.name)
     elif not was_draining:  # a job got in first
         node.undo_drain()
+        node.unreserve()
+        survey.ours.pop(node.name, None)
         context.store.save(machine.release(node.journal, context.now, ""))
     return True
+
+
+def _reserve_from_now(survey: Survey, node: SlurmNode) -> bool:
+    node.context.store.save(node.journal)  # first, so that a run which is killed here still knows its reservation
+    try:
+        node.keep_reserved(node.journal.job_user)
+    except SlurmError as error:
+        return _refuse_unreserved(survey, node, error)
+    return True
+
+
+def _refuse_unreserved(survey: Survey, node: SlurmNode, error: SlurmError) -> bool:
+    """This raises too if Slurm is away. Otherwise the trouble is with this node, and must not stall the rest."""
+    action = "Remove the cause, or set driver_update_use_reservations=false."
+    _give_back(survey, node, Verdict("refused", f"Slurm would not reserve it: {error}", action))
+    return False
+
+
+def _give_back(survey: Survey, node: SlurmNode, verdict: Verdict | None = None) -> None:
+    node.give_back(verdict)
+    survey.ours.pop(node.name, None)
 
 
 def _answer_after_plan(

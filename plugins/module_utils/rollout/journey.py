@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Mapping, Sequence, TypedDict
 
 from ..findings import Finding
 from ..slurm.parse import NodeState
-from . import machine, probe_job, results, slurm_node
+from ..slurm.sbatch import JobRequest
+from . import job_fit, machine, power, probe_job, results, slurm_node
 from .context import Context
-from .model import Direction, Journal
+from .model import Direction, Journal, Verdict
 from .results import PASSED, Result
 from .settings import NodeSettings
 from .slurm_node import SlurmNode
@@ -47,7 +48,7 @@ class Journey:
     def __init__(self, context: Context, name: str, host: NodeSettings) -> None:
         self.context, self.host = context, host
         self.node = SlurmNode(context, name)
-        job_gate = bool(probe_job.reservation_for(context, name))
+        job_gate = bool(job_fit.reservation_for(context, name))
         self.site = machine.Site(host.site_install, host.site_after_reboot, job_gate, host.reboot_timeout)
         self._is_secure = False
 
@@ -73,6 +74,8 @@ class Journey:
                 answer = self._yield_to(foreign)
             if answer:
                 return answer
+        if self.journal.standing == "in_service":
+            power.let_sleep(self.context, self.context.store.rollout(), [self.node.name])
         return None
 
     def _move(self, told_to: str | None) -> Assignment | Wait | None:
@@ -83,19 +86,30 @@ class Journey:
             return self._give_back()
         if state == "hold":
             return self._hold()
-        if begun and state in ("run_job", "resume"):  # the node is open on purpose
-            return self._watch_job() if state == "run_job" else self._resume()
+        self._keep_awake()
+        if begun and state in ("try_job", "run_job", "resume"):  # the node is open on purpose
+            return self._resume() if state == "resume" else self._watch_job()
         occupant = self._secure()
         if occupant:
             return Wait(occupant)
+        if state == "try_job":
+            return self._try_job()
         if state == "run_job":
-            return self._start_job()
+            return self._run_job()
         self._begin()
         if state == "registration":
             return self._await_slurmd()
         if state == "resume":
             return None
         return self._assignment() if self._is_worth_a_try() else Wait("for it to answer", is_brief=False)
+
+    def _keep_awake(self) -> None:
+        rollout = self.context.store.rollout()
+        if self.node.name in rollout.kept_awake:
+            node = self.node.read()
+            power.keep_awake(self.context, rollout, [node])
+            if not slurm_node.is_somebody_elses(node, self.journal, ()):
+                power.wake(self.context, [node])
 
     def _secure(self) -> str | None:
         """Before every step, since anybody may have resumed the node or deleted our reservation since the last."""
@@ -107,7 +121,7 @@ class Journey:
             if self.journal.tried is None:
                 raise
             return None  # their drain must not hide that the node never comes back
-        probe_job.cancel(self.node, self.host)
+        self.node.cancel_jobs(self.host.user)
         occupant = self.node.what_occupies()
         if not occupant:
             self.node.keep_reserved(self.host.user)
@@ -165,11 +179,29 @@ class Journey:
     def _slurmd_is_overdue(self) -> bool:
         return self._waited() >= min(_SLURMD_RESTART_AFTER, self.host.slurm_timeout // 2)
 
-    def _start_job(self) -> Wait | None:
-        self._is_secure = False
-        refusal = probe_job.start(self.node, self.host)
+    def _try_job(self) -> Wait | None:
+        """The last moment at which a job that could never start costs nothing."""
+        job = probe_job.request(self.node, self.host) if self.site.job_gate else PASSED
+        if isinstance(job, JobRequest) and probe_job.needs_trial(self.node):
+            return self._start_job(job, probe_job.TRIAL)
+        self.record(PASSED if isinstance(job, JobRequest) else job)
+        return None
+
+    def _run_job(self) -> Wait | None:
+        job = probe_job.request(self.node, self.host)
+        if isinstance(job, JobRequest):
+            return self._start_job(job, self.journal.results[self.journal.key("stage_job")]["script"])
         self._begin()
-        return self._finish_job(refusal)
+        self.record(job)
+        return None
+
+    def _start_job(self, job: JobRequest, script: str) -> Wait | None:
+        self._is_secure = False
+        answer = probe_job.start(self.node, job, script)
+        if isinstance(answer, str):
+            return Wait(answer)
+        self._begin()
+        return self._finish_job(answer or "its job to start")
 
     def _watch_job(self) -> Wait | None:
         node = self.node.read()
@@ -179,11 +211,25 @@ class Journey:
             return self._finish_job(probe_job.not_registered(slurm_node.describe(node)))
         return self._finish_job(probe_job.watch(self.node, self.host))
 
-    def _finish_job(self, result: Result | None) -> Wait | None:
-        if result is None:
-            return Wait("the probe's job")
+    def _finish_job(self, result: Result | str) -> Wait | None:
+        if isinstance(result, str):
+            return Wait(result)
+        if result["passed"] or results.has(result, "job_not_started"):
+            self._learn_from_job(result)
         self.record(result)
         return None
+
+    def _learn_from_job(self, result: Result) -> None:
+        store, shape = self.context.store, self.journal.job_shape
+        rollout = store.rollout()
+        rollout.job_starts[shape] = result["passed"]
+        store.save_rollout(rollout)
+        if self.journal.state == "try_job" and not result["passed"]:  # or each would be emptied only to be refused
+            cause, action = results.explain(result)
+            for other in list(store.journals().values()):
+                if other.state in ("waiting", "draining") and other.job_shape == shape:
+                    verdict = Verdict("refused", f"on {self.node.name}, {cause}", action)
+                    SlurmNode(self.context, other.name).give_back(verdict)
 
     def _has_rebooted(self, node: NodeState) -> bool:
         """Since its check, as far as Slurm knows. It is the only witness once the last step on the node is over."""
@@ -206,10 +252,10 @@ class Journey:
             self.record(results.failed(Finding("not_resumed", "fail", f"it passed, but {trouble}", "Look at slurmd.")))
         else:
             self.node.unreserve()
-            self._accept(leaves_our_reason=bool(node.reason))
+            self._accept()
         return None
 
-    def _accept(self, leaves_our_reason: bool) -> None:
+    def _accept(self) -> None:
         journal, store = self.journal, self.context.store
         if journal.direction == "forward":
             store.drop_logs(journal.name)
@@ -217,15 +263,13 @@ class Journey:
             if rollout.includes(journal) and journal.kind not in rollout.proven_kinds:
                 rollout.proven_kinds.append(journal.kind)
                 store.save_rollout(rollout)
-        accepted = machine.finish(journal, PASSED, self.site, self.context.now)
-        # Where Slurm keeps a reason after the resume, that reason may later stand for a drain of its own.
-        store.save(replace(accepted, reasons=()) if leaves_our_reason else accepted)
+        self.record(PASSED)
 
     def _hold(self) -> Wait | None:
         self._begin()
         ending = self.journal.ending or self.journal.verdict
         self.node.drain(f"held: {ending.cause[:200]}. {ending.action}")
-        probe_job.cancel(self.node, self.host)
+        self.node.cancel_jobs(self.host.user)
         # A reservation cannot be deleted while a job uses it. One that hangs must not keep us here.
         if not self.context.slurm.probe_jobs(self.node.name, self.host.user):
             self.node.unreserve()
@@ -242,10 +286,11 @@ class Journey:
 
     def _yield_to(self, foreign: slurm_node.SomebodyElses) -> Wait | None:
         """Somebody else has closed the node, and may be working on it."""
-        probe_job.cancel(self.node, self.host)
+        self.node.cancel_jobs(self.host.user)
         if self.journal.touched:  # it is not accepted, so our reservation must keep jobs off it when they resume it
             self.node.keep_reserved(self.host.user)
-        self.context.store.save(machine.closed_by_others(self.journal, self.context.now, str(foreign)))
+        is_invalid = "INVALID_REG" in self.node.read().states
+        self.context.store.save(machine.closed_by_others(self.journal, self.context.now, str(foreign), is_invalid))
         return None
 
     def _seconds(self) -> int:
@@ -254,7 +299,7 @@ class Journey:
         limits = {
             **dict.fromkeys(("check_before", "check_after"), host.check_seconds),
             **dict.fromkeys(("reboot", "reconnect"), 2 * host.reboot_timeout),
-            **dict.fromkeys(("registration", "run_job", "resume"), 0),
+            **dict.fromkeys(("try_job", "registration", "run_job", "resume"), 0),
             "install": 2 * host.install_timeout,
         }
         return limits.get(self.journal.state, host.slurm_timeout)

@@ -64,6 +64,7 @@ class Step:
 
 # To undo is to go through the same steps again from install, back to what the node ran before.
 STEPS: dict[str, Step] = {
+    "try_job": Step("", "check_before", "give_back"),
     "check_before": Step("checking it before the update", "install", "mitigate"),
     "mitigate": Step("giving its jobs CUDA_MODULE_LOADING=EAGER until it is accepted", "install", "install"),
     "install": Step("installing {version}", "reboot", "undo", _needs_install),
@@ -178,7 +179,7 @@ def take(journal: Journal, now: int) -> Journal:
     if journal.state == "hold":
         return _go_to(taken, "hold")
     if not journal.touched:
-        return _go_to(_forget(taken, "check_before", "install"), "check_before")
+        return _go_to(_forget(taken, "try_job", "check_before", "install"), "try_job")
     if journal.state == "held":
         taken = replace(taken, rechecking=not journal.awaits_its_start)
     taken = _forget(taken, *GATE, "resume", *(step for step in ("install", "reboot") if _must_be_redone(journal, step)))
@@ -237,12 +238,12 @@ def end(journal: Journal, now: int) -> Journal:
     return note(journal, now, verdict.outcome, verdict.cause)
 
 
-def closed_by_others(journal: Journal, now: int, how: str) -> Journal:
+def closed_by_others(journal: Journal, now: int, how: str, is_invalid: bool) -> Journal:
     if not journal.touched:
         verdict = Verdict("skipped", how, "Run again once whoever closed it has resumed it.")
         return _ending(journal, "give_back", verdict)
     # While the node is resumed, it is most likely the site's Prolog, Epilog or health check that objects.
-    failure = journal.failure or (journal.state in ("run_job", "resume") and journal.began is not None)
+    failure = journal.failure or is_invalid or (journal.state in ("run_job", "resume") and journal.began is not None)
     cause = f"somebody else closed it during the update: {how}"
     return end(_ending(journal, "hold", Verdict("held", cause, "Once they have resumed it, run again.", failure)), now)
 
@@ -303,7 +304,7 @@ def _was_disturbed(journal: Journal, result: Result) -> bool:
         return journal.touched and not journal.rechecking and step != "reconnect"
     if has(result, "node_busy"):
         return not (journal.adopted_reason and step == "check_before")
-    if step == "job":
+    if step in ("check_before", "check_after", "job"):  # a site's health check may kill the probe as a stray
         return has(result, "job_left_nothing") or results.was_only_killed(result)
     return step == "run_job" and has(result, "slurm_registration")
 
@@ -326,8 +327,11 @@ def _after_failure(journal: Journal, result: Result, site: Site, now: int) -> Jo
     step, (cause, action) = journal.state, explain(result)
     if step == "check_before" and result.get("unreachable"):
         return _ending(journal, "give_back", Verdict("skipped", cause, action))
+    if step == "try_job":
+        return _ending(journal, "give_back", Verdict("refused", cause, action))
     if _has_changed_nothing(journal, result):
-        return _ending(journal, "give_back", Verdict("refused", cause, action, failure=True))
+        failure = not results.was_only_killed(result)  # that is the site's rule, and the next node may escape it
+        return _ending(journal, "give_back", Verdict("refused", cause, action, failure))
     following = STEPS[step].failed
     if following == "restart_slurmd" and journal.result("restart_slurmd"):
         following = "undo"
@@ -346,7 +350,8 @@ def _after_failure(journal: Journal, result: Result, site: Site, now: int) -> Jo
         if step != "install" and not {"reboot", "first_try"} & set(journal.results):
             journal = replace(journal, results={**journal.results, "first_try": result})
             return _enter(_forget(journal, *GATE), "reboot", site)
-    return _ending(journal, "hold", Verdict("held", cause, f"{action} {_RUN_AGAIN}", failure=True))
+    failure = journal.direction == "back" or not has(result, "job_not_started")
+    return _ending(journal, "hold", Verdict("held", cause, f"{action} {_RUN_AGAIN}", failure))
 
 
 def _has_changed_nothing(journal: Journal, result: Result) -> bool:

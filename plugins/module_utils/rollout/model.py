@@ -12,6 +12,7 @@ FORMAT = 2
 
 # A node in one of these is taken. machine.STEPS says what each does, and what follows it.
 StepName = Literal[
+    "try_job",
     "check_before",
     "mitigate",
     "install",
@@ -35,7 +36,7 @@ Direction = Literal["forward", "back"]
 Outcome = Literal["updated", "validated", "current", "refused", "rolled_back", "held", "skipped", "waiting", "updating"]
 
 ACCEPTED = ("updated", "validated", "current")
-BEFORE_THE_CHANGE = ("check_before", "mitigate")
+BEFORE_THE_CHANGE = ("try_job", "check_before", "mitigate")
 _STEP_NAMES = frozenset(get_args(StepName))
 _STANDINGS: dict[str, Standing] = {"draining": "draining", "held": "held"}
 
@@ -121,6 +122,10 @@ class Journal:
     gpus: int = 0
     kind: str = ""
     job_partition: str | None = None
+    job_user: str | None = None
+    job_command: str | None = None
+    job_shape: str = ""  # the same for all nodes whose jobs meet the same rules
+    job_is_certain: bool = True  # that Slurm will start it, so that it needs no trial
     prepared_at: int = 0
     prepared_with: str = ""  # a digest of the settings
 
@@ -179,12 +184,14 @@ class Rollout:
     started: int = 0
     targets: dict[str, str] = field(default_factory=dict)  # by node
     proven_kinds: list[str] = field(default_factory=list)
-    # These two outlast a rollout: the first until a reset, the second for good.
+    job_starts: dict[str, bool] = field(default_factory=dict)  # by a job's shape: whether Slurm started the last one
+    # These outlast a rollout: the first until a reset, the second for good.
     stopped: str | None = None  # why
     resolved: dict[str, str] = field(default_factory=dict)  # OS, source and branch -> full version
     # By node: GPU time that stood idle under our reservation or drain, before the node was taken.
     idle_gpu_seconds: dict[str, int] = field(default_factory=dict)
     polled_at: int = 0
+    kept_awake: list[str] = field(default_factory=list)  # nodes that we have added to SuspendExcNodes
 
     def includes(self, journal: Journal) -> bool:
         return self.targets.get(journal.name, journal.target) == journal.target

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import replace
 from typing import Any, Mapping, Sequence
 
 from ..findings import Finding
 from ..planner.forecast import forecast
-from ..slurm.client import SlurmError
 from ..slurm.parse import NodeState
 from ..versions import satisfies
-from . import machine, probe_job, select_nodes, slurm_node
+from . import job_fit, machine, power, select_nodes, site_reservations, slurm_node
 from .context import Context
 from .model import Change, Journal, Verdict
 from .results import Result, explain, failed
@@ -18,8 +18,6 @@ from .select_nodes import Selection, selection
 from .settings import NodeSettings, pick
 from .survey import Survey
 
-# Slurm's answer for any node that is drained just now, and at times for a reserved one, however right the request.
-_NODE_UNAVAILABLE = "Requested node configuration is not available"
 _NO_JOB_GATE = Finding(
     "no_job_gate",
     "warn",
@@ -33,10 +31,12 @@ def admit(context: Context, entries: Sequence[Mapping[str, Any]]) -> dict[str, A
     survey = Survey(context)
     if context.read_only and context.settings.reset:  # check mode has not stored it
         select_nodes.reset(context, survey)
+    fitter = job_fit.Fitter(context, survey.nodes, survey.reserved)
     answers: dict[str, dict[str, Any]] = {
-        entry["settings"]["host"]: dict(_admit(context, survey, entry)) for entry in entries
+        entry["settings"]["host"]: dict(_admit(context, survey, fitter, entry)) for entry in entries
     }
     context.store.save_rollout(survey.rollout)
+    survey.let_sleep()
     wanted = {answer["name"] for answer in answers.values() if answer["todo"]}
     expected = forecast(survey.planner_nodes(wanted, wanted), survey.policy(), context.now) if context.read_only else {}
     for answer in answers.values():
@@ -47,12 +47,13 @@ def admit(context: Context, entries: Sequence[Mapping[str, Any]]) -> dict[str, A
                 could_start=survey.could_start(journal.name),
                 free_at=last_job.end if last_job else context.now,
                 changes=journal.driver.packages,
+                job_command=journal.job_command,
                 expected=expected.get(journal.name),
             )
     return {"nodes": answers}
 
 
-def _admit(context: Context, survey: Survey, entry: Mapping[str, Any]) -> Selection:
+def _admit(context: Context, survey: Survey, fitter: job_fit.Fitter, entry: Mapping[str, Any]) -> Selection:
     host, store = pick(NodeSettings, entry["settings"]), context.store
     old = select_nodes.journal_for(context, survey, host, entry["name"])
     preflight = entry.get("preflight")
@@ -64,7 +65,7 @@ def _admit(context: Context, survey: Survey, entry: Mapping[str, Any]) -> Select
     journal = _describe(select_nodes.begin_anew(survey, old, host), host, preflight)
     verdict = select_nodes.why_not_ours(context, survey, journal)
     if verdict is None:
-        journal, verdict = _judge(context, survey, journal, host, preflight)
+        journal, verdict = _judge(context, survey, fitter, journal, host, preflight)
     if verdict is None:
         journal = replace(journal, prepared_at=context.now, prepared_with=host.digest)
         verdict = old.verdict if old.state == "held" else Verdict("waiting", "its turn has not come")
@@ -105,7 +106,12 @@ def _describe(journal: Journal, host: NodeSettings, preflight: Mapping[str, Resu
 
 
 def _judge(
-    context: Context, survey: Survey, journal: Journal, host: NodeSettings, preflight: Mapping[str, Result]
+    context: Context,
+    survey: Survey,
+    fitter: job_fit.Fitter,
+    journal: Journal,
+    host: NodeSettings,
+    preflight: Mapping[str, Result],
 ) -> tuple[Journal, Verdict | None]:
     node, info, summary = survey.nodes[journal.name], preflight["info"], journal.results["preflight"]
     journal, version = replace(journal, gpus=node.gpus), journal.driver.after or ""
@@ -124,13 +130,14 @@ def _judge(
         _wrong_machine(node, host, info["hostname"])
         or _no_way_back(journal, host)
         or _resolved_otherwise(survey, preflight.get("packages"))
+        or _site_obstacle(context, survey, journal)
     )
-    if not obstacle and not probe_job.reservation_for(context, journal.name):
+    if not obstacle and not job_fit.reservation_for(context, journal.name):
         return machine.prepared(journal, {**summary, "findings": [*summary["findings"], _NO_JOB_GATE.to_dict()]}), None
-    partition = obstacle or _partition_for_the_job(context, survey, journal, host)
-    if isinstance(partition, Finding):
-        return machine.prepared(journal, failed(partition)), Verdict("refused", *explain(failed(partition)))
-    return replace(journal, job_partition=partition), None
+    fit = obstacle or fitter.fit(node, host)
+    if isinstance(fit, Finding):
+        return machine.prepared(journal, failed(fit)), Verdict("refused", *explain(failed(fit)))
+    return _with_its_job(journal, fit), None
 
 
 def _wrong_machine(node: NodeState, host: NodeSettings, hostname: str) -> Finding | None:
@@ -160,17 +167,22 @@ def _resolved_otherwise(survey: Survey, packages: Result | None) -> Finding | No
     return Finding("version_disagrees", "fail", message, f"Run again: it will then ask for {fixed}.")
 
 
-def _partition_for_the_job(context: Context, survey: Survey, journal: Journal, host: NodeSettings) -> str | Finding:
-    node = survey.nodes[journal.name]
-    unavailable = slurm_node.is_closed(node) or survey.site or node.name in survey.ours or survey.foreign[node.name]
-    error = "the node is in no partition"
-    for partition in [host.job_partition] if host.job_partition else node.partitions:
-        try:
-            context.slurm.test_job(probe_job.request(replace(journal, job_partition=partition), host, None))
-            return partition
-        except SlurmError as refusal:
-            error = str(refusal)
-            if unavailable and _NODE_UNAVAILABLE in error:
-                return partition
-    action = "Check gpu_check_user, driver_update_job_account, driver_update_job_qos and driver_update_job_partition."
-    return Finding("job_refused", "fail", f"Slurm would not accept the probe's job: {error}", action)
+def _site_obstacle(context: Context, survey: Survey, journal: Journal) -> Finding | None:
+    node, settings = survey.nodes[journal.name], context.settings
+    return (
+        power.obstacle(context, node)
+        or site_reservations.standing(survey.foreign[node.name], survey.opening, settings.slot, node.cpus)
+        or (site_reservations.unprepared_script(context.config) if settings.use_reservations else None)
+    )
+
+
+def _with_its_job(journal: Journal, fit: job_fit.Fit) -> Journal:
+    job = fit.request
+    return replace(
+        journal,
+        job_partition=job.partition,
+        job_user=job.user,
+        job_shape=job_fit.shape(job),
+        job_is_certain=fit.is_certain,
+        job_command=shlex.join(["sbatch", *job.arguments()]),
+    )

@@ -1,4 +1,4 @@
-"""The last gate: the probe as a Slurm job.
+"""Our jobs on a taken node: the probe, which is the last gate, and an empty trial job before anything is changed.
 
 No job starts on a drained node, so the node is resumed inside our reservation. It is drained again only when the job
 and its Epilog have ended, since Slurm would not tell of a failed Epilog on a drained node.
@@ -6,35 +6,23 @@ and its Epilog have ended, since Slurm would not tell of a failed Epilog on a dr
 
 from __future__ import annotations
 
-import math
+from dataclasses import replace
 
 from ..findings import Finding
-from ..slurm.client import JobRequest, SlurmError
+from ..slurm.client import SlurmError
 from ..slurm.parse import NodeState
-from . import slurm_node
-from .context import Context
+from ..slurm.sbatch import JobRequest
+from . import job_fit, site_reservations, slurm_node
 from .model import Journal
 from .results import PASSED, Result, failed
 from .settings import NodeSettings
 from .slurm_node import SlurmNode
 
-
-def reservation_for(context: Context, name: str) -> str | None:
-    """Without one there can be no job."""
-    return slurm_node.reservation_name(name) if context.settings.use_reservations else context.settings.reservation
-
-
-def request(journal: Journal, host: NodeSettings, reservation: str | None) -> JobRequest:
-    return JobRequest(
-        node=journal.name,
-        gpus=journal.gpus,
-        minutes=_minutes(host),
-        user=host.user,
-        partition=host.job_partition or journal.job_partition,
-        account=host.job_account,
-        qos=host.job_qos,
-        reservation=reservation,
-    )
+TRIAL = "#!/bin/sh\n"
+_LONGEST_TRIAL = 180  # a few cycles of Slurm's schedulers
+# Why a job pends when the trouble is with the node, and not with the site's rules.
+_NODES_TROUBLE = ("ReqNodeNotAvail", "launch failed", "Nodes required")
+_TOO_MANY_JOBS = ("MaxSubmit", "GrpSubmit")
 
 
 def registration_trouble(node: NodeState, journal: Journal) -> str | None:
@@ -51,54 +39,69 @@ def is_in_a_new_boot(node: NodeState, journal: Journal) -> bool:
 
 
 def not_registered(trouble: str) -> Result:
-    action = "Read slurmd's log on the node: it may find fewer GPUs than gres.conf lists, or no NVML library."
+    action = "Read slurmd's log on the node: it may find fewer GPUs or less memory than Slurm expects, or no NVML."
     return failed(Finding("slurm_registration", "fail", f"Slurm cannot use the node: {trouble}", action))
 
 
-def start(node: SlurmNode, host: NodeSettings) -> Result | None:
-    """Returns a result only if the job cannot start."""
-    context, journal = node.context, node.journal
-    for reservation in context.slurm.reservations():
-        overlaps = node.name in reservation.nodes and reservation.start < context.now + 60 * _minutes(host)
-        if overlaps and reservation.name != slurm_node.reservation_name(node.name):
-            waiting = context.slurm.pending_jobs_in(reservation.name)
-            if waiting:
-                message = f"job {waiting[0]} waits in the reservation {reservation.name}, and could start before ours"
-                return _no_job(message, "Let that job finish elsewhere, or hold it.")
-    script = journal.results[journal.key("stage_job")]["script"]
+def request(node: SlurmNode, host: NodeSettings) -> JobRequest | Result:
+    """It is fitted afresh, since preflight may be days old."""
+    fit = job_fit.Fitter(node.context, {}).fit(node.read(), host, node.journal.job_partition)
+    if isinstance(fit, Finding):
+        return failed(replace(fit, code="job_not_started"), True)
+    node.context.store.save(replace(node.journal, job_shape=job_fit.shape(fit.request), job_user=host.user))
+    return fit.request
+
+
+def needs_trial(node: SlurmNode) -> bool:
+    """An adopted node must not be resumed before it has passed."""
+    journal = node.journal
+    starts = node.context.store.rollout().job_starts.get(journal.job_shape, journal.job_is_certain)
+    return not starts and not journal.adopted_reason
+
+
+def start(node: SlurmNode, job: JobRequest, script: str) -> Result | str | None:
+    """Returns a result if the job cannot start, and a text if it may after a wait."""
+    context = node.context
+    until = context.now + 60 * job.minutes
+    rival = site_reservations.job_that_could_get_in(
+        context.slurm, node.name, until, slurm_node.reservation_name(node.name)
+    )
+    if rival:
+        return _not_started(f"{rival} before ours", "Let that job finish elsewhere, or hold it.")
     try:
-        context.slurm.submit(request(journal, host, reservation_for(context, node.name)), script)
+        context.slurm.submit(job, script)
     except SlurmError as error:
         node.read()  # raises if it is Slurm that is away, and the call is repeated
-        return _no_job(str(error), "Check the job's user, account, QOS and partition.")
+        if any(limit in str(error) for limit in _TOO_MANY_JOBS) and context.slurm.has_probe_jobs(job.user):
+            return "for another node's job to end, since their user may have no more"
+        return _not_started(job_fit.sbatch_said(error), "Check the job's user, account, QOS and options.")
     node.resume()
     return None
 
 
-def watch(node: SlurmNode, host: NodeSettings) -> Result | None:
-    """Returns a result once the job has ended."""
-    states = list(node.context.slurm.probe_jobs(node.name, host.user).values())
-    pending = any(state.startswith(("PENDING", "CONFIGURING")) for state in states)
-    deadline = (node.journal.began or 0) + host.slurm_timeout + (0 if pending else 60 * _minutes(host))
-    if states and node.context.now <= deadline:
+def watch(node: SlurmNode, host: NodeSettings) -> Result | str:
+    """A result once the job has ended, and until then what it is doing."""
+    context, journal = node.context, node.journal
+    state, _space, why = next(iter(context.slurm.probe_jobs(node.name, host.user).values()), "").partition(" ")
+    by_rule = state == "PENDING" and not why.startswith(_NODES_TROUBLE)
+    patience = host.slurm_timeout + (0 if state in ("PENDING", "CONFIGURING") else 60 * job_fit.time_limit(host))
+    if by_rule and journal.state == "try_job":
+        patience = min(patience, _LONGEST_TRIAL)
+    if state and context.now <= (journal.began or 0) + patience:
         node.keep_reserved(host.user)
         node.resume()  # notices a foreign drain, and finishes a start that was cut short
-        return None
+        what = "the trial job" if journal.state == "try_job" else "the probe's job"
+        return f"{what}, which is pending: {why}" if by_rule and why != "None" else what
     node.drain_for_update()
-    if not states:
+    if not state:
         return PASSED
-    cancel(node, host)
-    return _no_job(f"it was still {states[0]} at its deadline", "Look for limits on the job's user, and at the Prolog.")
+    node.cancel_jobs(host.user)
+    if by_rule:
+        action = "Look that reason up in `man squeue`. Lift the limit, or set the job's account, QOS or options."
+        return _not_started(f"it was still pending, with the reason {why}", action)
+    message = f"the probe's job did not run: it was still {state} {why} at its deadline"
+    return failed(Finding("job_did_not_run", "fail", message, "Look at slurmd's log, and at the Prolog."), True)
 
 
-def cancel(node: SlurmNode, host: NodeSettings) -> None:
-    for job_id in node.context.slurm.probe_jobs(node.name, host.user):
-        node.context.slurm.cancel(job_id)
-
-
-def _minutes(host: NodeSettings) -> int:
-    return math.ceil(host.probe_timeout / 60) + 2
-
-
-def _no_job(message: str, action: str) -> Result:
-    return failed(Finding("job_did_not_run", "fail", f"the probe's job did not run: {message}", action), True)
+def _not_started(why: str, action: str) -> Result:
+    return failed(Finding("job_not_started", "fail", f"Slurm would not start the probe's job: {why}", action), True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Iterable, Literal, Sequence, TypedDict
 
 from ..slurm.parse import NodeState
-from . import machine, slurm_node
+from . import machine, power, slurm_node
 from .catch_up import catch_up
 from .context import Context, RolloutError
 from .model import ACCEPTED, Journal, Outcome, Verdict
@@ -38,12 +38,20 @@ def open_rollout(context: Context, hosts: Sequence[NodeSettings]) -> dict[str, A
     catch_up(context, survey)
     if context.settings.reset:
         reset(context, survey)
+    selections = {host.host: _select(context, survey, host, names.get(host.host)) for host in hosts}
     context.store.save_rollout(survey.rollout)
+    # Preflight needs them to be up, also before a window.
+    new = [each for each in selections.values() if each["todo"] == "prepare" and not each["accepted_version"]]
+    preparing = [survey.nodes[each["name"]] for each in new]
+    asleep = [node for node in preparing if power.may_wake(context, node)]
+    power.keep_awake(context, survey.rollout, preparing)
+    power.wake(context, asleep)
     return {
-        "nodes": {host.host: _select(context, survey, host, names.get(host.host)) for host in hosts},
+        "nodes": selections,
+        "waking": [] if context.read_only else [node.name for node in asleep],
         "now": context.now,
         "resolved": survey.rollout.resolved,
-        "health_check_program": context.slurm.config().get("HealthCheckProgram"),
+        "health_check_program": context.config.get("HealthCheckProgram"),
     }
 
 
@@ -51,7 +59,8 @@ def _set_targets(context: Context, survey: Survey, targets: dict[str, str]) -> N
     rollout = survey.rollout
     known = {**{name: journal.target for name, journal in survey.journals.items()}, **rollout.targets}
     if any(known.get(name, target) != target for name, target in targets.items()):
-        rollout.number, rollout.started, rollout.proven_kinds = rollout.number + 1, context.now, []
+        rollout.number, rollout.started = rollout.number + 1, context.now
+        rollout.proven_kinds, rollout.job_starts = [], {}
     elif not set(known.values()) & set(targets.values()):
         rollout.started = context.now
     rollout.targets = {**known, **targets}
@@ -86,14 +95,21 @@ def why_not_ours(context: Context, survey: Survey, journal: Journal) -> Verdict 
             return None  # its journey must end properly
         outcome: Outcome = "held" if journal.state == "held" else "skipped"
         action = "Run again once whoever closed it has resumed it."
-        if node.reason.startswith(slurm_node.REASON_PREFIX):
+        if node.reason.startswith((slurm_node.REASON_PREFIX, slurm_node.LEFT_AFTER_RESUME)):
             action = "Slurm may have closed it under our old reason. Read slurmctld's log, resume it, and run again."
-        elif journal.state == "held" and slurm_node.has_wrong_gres(node):  # a resume by hand would skip the gate
-            action = "Repair it. If nobody else has drained it, add gres/ to driver_update_adoptable_reasons, and run."
+        elif journal.state == "held" and slurm_node.has_registered_wrongly(node):  # a resume would skip the gate
+            start = "gres/" if node.reason.startswith("gres/") else node.reason.split(" (")[0]
+            action = (
+                f"Repair it. If nobody else has drained it, add {start} to driver_update_adoptable_reasons, and run."
+            )
         return Verdict(outcome, slurm_node.describe(node), action)
     if journal.standing in ("taken", "held"):
         return None
-    if slurm_node.is_off(node):
+    if not power.exists(node):
+        return Verdict("skipped", f"it does not exist now: {slurm_node.describe(node)}", "Update the image it boots.")
+    if power.is_asleep(node) and not context.settings.power_up:
+        return Verdict("skipped", "Slurm's power saving has switched it off", "Run with driver_update_power_up=true.")
+    if slurm_node.is_off(node) and not power.is_asleep(node):
         return Verdict("skipped", slurm_node.describe(node), "Run again when it is up.")
     if not node.gpus:
         return Verdict("skipped", "Slurm lists no GPU on it", "Check its Gres in slurm.conf.")
@@ -160,6 +176,9 @@ def _select(context: Context, survey: Survey, host: NodeSettings, name: str | No
         cause = f"its journey began with gpu_check_simulate={str(journal.simulated).lower()}"
         verdict = Verdict("refused", cause, "Run again with that setting.")
     if journal.standing == "in_service":
+        node = survey.nodes[name]
+        if same_target and journal.outcome in ACCEPTED and power.is_asleep(node) and not slurm_node.is_closed(node):
+            verdict = Verdict("current", "it is switched off, and was not looked at")
         verdict = verdict or blocked
     if verdict:
         return settle(context, survey, name, host, verdict)

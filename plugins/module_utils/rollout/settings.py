@@ -11,6 +11,7 @@ T = TypeVar("T", "FleetSettings", "NodeSettings")
 @dataclass(frozen=True)
 class FleetSettings:
     slurm_bin: str | None
+    slurm_env: Mapping[str, str]
     state_dir: str
     max_unavailable: str
     max_reserved: str
@@ -19,6 +20,8 @@ class FleetSettings:
     window_end: int | None
     reservation: str | None
     use_reservations: bool
+    ignore_reservations: Sequence[str]
+    power_up: bool
     adoptable_reasons: Sequence[str]
     slot: int
     poll_interval: int
@@ -38,6 +41,7 @@ class NodeSettings:
     job_partition: str | None
     job_account: str | None
     job_qos: str | None
+    job_options: Sequence[str]
     site_install: bool
     site_rollback: bool
     site_before_take: bool

@@ -19,11 +19,17 @@ _CLOSED = frozenset({"DRAIN", "DOWN", "FAIL"})
 _OFF = ("POWER", "REBOOT", "FUTURE", "UNKNOWN", "NOT_RESPONDING", "INVAL")
 # Slurm's own words for a node that went away, which is to be expected while we have it.
 _SLURM_LOST_IT = ("Not responding", "Node unexpectedly rebooted")
-# Slurm 24.11 puts such a reason in place of ours if slurmd registers with the wrong GPUs.
-_WRONG_GRES = "gres/"
+# From 23.02, Slurm puts such a reason in place of any other if slurmd registers with less than it should have.
+_WRONG_REGISTRATION = (
+    *("gres/", "Could not unpack gres data", "Low RealMemory", "Low CPUs", "Low TmpDisk", "Low socket*core*thread"),
+    *("CoreSpec differ", "Reported active features", "Failed to parse dynamic_conf", "Failed to set topology"),
+)
+_SLURM_USER = "slurm"
 # Slurm will not resume such a node, and would have drained it itself. The drain stays, and is no longer ours.
 _REGISTERED_WRONGLY = "Invalid registration: read slurmd's log"
 REASON_PREFIX = "gpufleet: "
+# Slurm may keep it after our resume, and then shows it for a drain of its own. It never counts as ours.
+LEFT_AFTER_RESUME = "resumed by gpufleet. If the node is closed now, slurmctld's log says why"
 _REASON_LENGTH = 400
 _REASONS_KEPT = 4  # a slurmctld that is killed comes back with an earlier one
 
@@ -62,12 +68,16 @@ def is_schedulable(node: NodeState) -> bool:
 def has_our_drain(node: NodeState, journal: Journal) -> bool:
     if journal.standing != "taken" and "DRAIN" not in node.states:
         return False  # Slurm has set it down, under a reason that outlasted our resume
-    renamed = journal.standing == "taken" and journal.touched and has_wrong_gres(node)
-    return is_closed(node) and (renamed or reason_as_given(node) in journal.reasons)
+    renamed = journal.standing == "taken" and journal.touched and has_registered_wrongly(node)
+    # Nobody can drain without a reason, but Slurm drops it when it powers the node up.
+    erased = journal.standing != "in_service" and not node.reason and bool(journal.reasons)
+    return is_closed(node) and (renamed or erased or reason_as_given(node) in journal.reasons)
 
 
-def has_wrong_gres(node: NodeState) -> bool:
-    return is_closed(node) and node.reason.startswith(_WRONG_GRES)
+def has_registered_wrongly(node: NodeState) -> bool:
+    """And its reason is Slurm's word for that."""
+    by_slurm = "INVALID_REG" in node.states and node.reason_by == _SLURM_USER
+    return is_closed(node) and (by_slurm or node.reason.startswith(_WRONG_REGISTRATION))
 
 
 def reason_as_given(node: NodeState) -> str:
@@ -79,7 +89,8 @@ def is_adoptable(node: NodeState, reasons: Sequence[str]) -> bool:
 
 
 def is_somebody_elses(node: NodeState, journal: Journal, adoptable: Sequence[str]) -> bool:
-    lost = journal.standing == "taken" and "DRAIN" not in node.states and node.reason in _SLURM_LOST_IT
+    says_lost = node.reason in _SLURM_LOST_IT or reason_as_given(node) == LEFT_AFTER_RESUME
+    lost = journal.standing == "taken" and "DRAIN" not in node.states and says_lost
     # Once we have changed the node, such a reason is news about the new driver.
     may_adopt = (journal.standing == "held" or not journal.touched) and is_adoptable(node, adoptable)
     return is_closed(node) and not (has_our_drain(node, journal) or may_adopt or lost)
@@ -126,7 +137,8 @@ class SlurmNode:
     def resume(self) -> None:
         node = self.read()
         if has_our_drain(node, self.journal):
-            self._slurm.resume(self.name)
+            if "INVALID_REG" not in node.states:  # Slurm would refuse, but only after taking the new reason
+                self._slurm.resume(self.name, LEFT_AFTER_RESUME)
         elif is_somebody_elses(node, self.journal, ()):
             raise SomebodyElses(node)
 
@@ -136,6 +148,14 @@ class SlurmNode:
         if jobs:
             return f"job {jobs[0].id} is {jobs[0].state.lower()} on it"
         return describe(node) if "COMPLETING" in node.states or "DRAIN" not in node.states else None
+
+    def has_jobs(self) -> bool:
+        return bool(self._slurm.jobs(self.name)) or "COMPLETING" in self.read().states
+
+    def cancel_jobs(self, user: str | None) -> None:
+        """Only our own."""
+        for job_id in self._slurm.probe_jobs(self.name, user):
+            self._slurm.cancel(job_id)
 
     def reserve(self, span: Span, is_new: bool) -> None:
         if not is_new:
@@ -167,16 +187,14 @@ class SlurmNode:
         if journal.adopted_reason or "INVALID_REG" in node.states:
             self._slurm.drain(self.name, journal.adopted_reason or _REGISTERED_WRONGLY)
         else:
-            self._slurm.resume(self.name)
-        # But where the reason outlasts the resume, a job's failed Epilog would look just the same.
-        if self.read().reason.startswith(REASON_PREFIX) and self._slurm.jobs(self.name):
-            self._store.put(replace(journal, reasons=()))
+            self._slurm.resume(self.name, LEFT_AFTER_RESUME)
 
     def give_back(self, verdict: Verdict | None = None) -> None:
         """Leave an untouched node as it was found."""
         if self.context.read_only:
             return
         if self.journal.standing != "in_service":
+            self.cancel_jobs(self.journal.job_user)  # a run that died may have left its trial job
             self.undo_drain()
         self.unreserve()
         verdict = verdict or Verdict("waiting", "its turn has not come")

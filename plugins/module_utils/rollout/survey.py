@@ -8,7 +8,7 @@ from typing import Collection
 
 from ..planner.model import Node, Policy, Span
 from ..slurm.parse import Job, NodeState, Reservation
-from . import budgets, slurm_node
+from . import budgets, power, site_reservations, slurm_node
 from .context import Context, RolloutError
 from .model import Journal
 
@@ -23,7 +23,7 @@ class Survey:
         self.rollout = context.store.rollout()
         self.journals = context.store.journals()
         self.nodes = context.slurm.nodes()
-        self.gpu_nodes = [node for node in self.nodes.values() if node.gpus]
+        self.gpu_nodes = [node for node in self.nodes.values() if node.gpus and power.exists(node)]
         self.jobs: dict[str, list[Job]] = defaultdict(list)
         for job in context.slurm.jobs():
             # The backfill scheduler gives a job without a limit one of a year.
@@ -31,21 +31,22 @@ class Survey:
             for name in job.nodes:
                 self.jobs[name].append(replace(job, end=None) if unlimited else job)
         self.ours: dict[str, Span] = {}
-        self.foreign: dict[str, list[Span]] = defaultdict(list)
+        self.reserved: set[str] = set()  # by anybody
+        self.foreign: dict[str, list[Reservation]] = defaultdict(list)
         self.site: Reservation | None = None
         for reservation in context.slurm.reservations():
             self._file(reservation)
 
     def _file(self, reservation: Reservation) -> None:
-        span = Span(reservation.start, reservation.end)
+        self.reserved |= reservation.nodes
         if reservation.name == self._context.settings.reservation:
             self.site = reservation
-            return
+        in_the_way = site_reservations.is_in_the_way(reservation, self._context.settings, self._context.now)
         for name in reservation.nodes:
             if reservation.name == slurm_node.reservation_name(name) and name in self.journals:
-                self.ours[name] = span
-            else:
-                self.foreign[name].append(span)
+                self.ours[name] = Span(reservation.start, reservation.end)
+            elif in_the_way:
+                self.foreign[name].append(reservation)
 
     def require_site_reservation(self) -> None:
         name = self._context.settings.reservation
@@ -60,11 +61,36 @@ class Survey:
 
     def could_start(self, name: str) -> bool:
         """Budgets aside."""
-        return self.is_empty(name) and (self._window()[0] or 0) <= self._context.now and not self.rollout.stopped
+        return self.is_empty(name) and self.opening == self._context.now and not self.rollout.stopped
 
-    def is_long_reserved_by_others(self, name: str) -> bool:
-        start, slot = max(self._context.now, self._window()[0] or 0), self._context.settings.slot
-        return any(span.start < start + slot < span.end for span in self.foreign[name])
+    @property
+    def opening(self) -> int:
+        return max(self._context.now, self._window()[0] or 0)
+
+    def reserved_by_others(self, name: str) -> Reservation | None:
+        """Of the reservations that overlap the node's first slot, the last to end."""
+        end = self.opening + self._context.settings.slot
+        overlapping = [each for each in self.foreign[name] if each.start < end and each.end > self.opening]
+        return max(overlapping, key=lambda each: each.end, default=None)
+
+    def keep_awake(self, wanted: Collection[str]) -> None:
+        nodes = [self.nodes[name] for name, each in self.journals.items() if self._needs_power(each, name in wanted)]
+        power.keep_awake(self._context, self.rollout, nodes)
+        power.wake(
+            self._context, [each for each in nodes if each.name in wanted and power.may_wake(self._context, each)]
+        )
+
+    def let_sleep(self) -> None:
+        needed = {name for name, journal in self.journals.items() if self._needs_power(journal, True)}
+        power.let_sleep(self._context, self.rollout, set(self.rollout.kept_awake) - needed)
+
+    def _needs_power(self, journal: Journal, wanted: bool) -> bool:
+        """A held node too, since Slurm may drop the drain of a node that it switches off."""
+        if journal.name not in self.nodes or journal.standing != "in_service":
+            return journal.name in self.nodes
+        now, end = self._context.now, self._window()[1]
+        goes_on = not self.rollout.stopped and (end is None or now + self._context.settings.slot <= end)
+        return wanted and journal.state == "waiting" and goes_on and (self.opening == now or journal.name in self.ours)
 
     def last_job(self, name: str) -> Job | None:
         return max(self.jobs[name], key=lambda job: job.end or float("inf"), default=None)
@@ -74,7 +100,7 @@ class Survey:
         node = self.nodes.get(journal.name)
         if node is None or journal.standing == "in_service":
             return False
-        if journal.state == "held" and slurm_node.has_wrong_gres(node):
+        if journal.state == "held" and slurm_node.has_registered_wrongly(node):
             return True  # that reason has replaced ours, or somebody else's: it is counted, but never resumed
         return journal.standing == "taken" or slurm_node.has_our_drain(node, journal) or journal.name in self.ours
 
@@ -96,11 +122,11 @@ class Survey:
             idle_gpus=node.gpus - node.gpus_in_use,
             standing=journal.standing if out else "in_service",
             wanted=wanted,
-            attended=attended,
+            attended=attended and not power.is_asleep(node),
             empty=self.is_empty(node.name),
             free_at=last_job.end if last_job else self._context.now,
             reservation=self.ours.get(node.name),
-            foreign_reservations=self.foreign[node.name],
+            foreign_reservations=[Span(each.start, each.end) for each in self.foreign[node.name]],
             closed=not out and slurm_node.is_closed(node),
         )
 

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Collection, NamedTuple
 
 from ..planner.model import Obstacle
+from . import power, site_reservations
 from .context import Context
 from .model import ACCEPTED, Journal
 from .survey import Survey
@@ -36,8 +37,14 @@ def prospect(
     cause, action = OBSTACLES[obstacle]
     if obstacle in ("window_too_short", "held_budget", "stopped"):
         return Prospect(cause, action, False)
-    if journal.standing == "in_service" and survey.is_long_reserved_by_others(journal.name):
-        return Prospect(*OBSTACLES["foreign_reservation"], False)  # that may be for good
+    theirs = survey.reserved_by_others(journal.name)
+    is_long = theirs and journal.standing == "in_service" and theirs.end > survey.opening + context.settings.slot
+    if theirs and (is_long or obstacle == "foreign_reservation"):
+        cause = f"the reservation {theirs.name} has it until {clock(theirs.end)}"
+        action = f"Run again after that. {site_reservations.advice(theirs)}"
+        return Prospect(cause, action, context.settings.wait and not is_long)
+    if power.is_asleep(survey.nodes[journal.name]) and obstacle != "window_not_open":
+        return Prospect("Slurm is waking it", "Run again later.", context.settings.wait)
     if obstacle in ("budget", "canary"):
         return _behind_others(context, survey, journal, obstacle, coming)
     job = survey.last_job(journal.name)
@@ -82,4 +89,4 @@ def fleet_line(survey: Survey) -> str:
 
 
 def clock(moment: int) -> str:
-    return time.strftime("%a %H:%M:%S %Z", time.localtime(moment))
+    return time.strftime("%a %Y-%m-%d %H:%M %Z", time.localtime(moment))

@@ -6,15 +6,29 @@ import os
 import pwd
 import tempfile
 import time
-from dataclasses import dataclass
-from typing import Callable, Sequence, TypeVar
+from typing import Callable, Collection, Mapping, Sequence, TypeVar
 
 from .. import process
-from .parse import JOB_FORMAT, Job, NodeState, Reservation, parse_config, parse_jobs, parse_nodes, parse_reservations
+from .accounting import ASSOCIATION_COLUMNS, QOS_COLUMNS, Accounting, parse_associations, parse_qos
+from .parse import (
+    JOB_FORMAT,
+    Job,
+    NodeState,
+    Partition,
+    Reservation,
+    parse_config,
+    parse_jobs,
+    parse_nodes,
+    parse_partitions,
+    parse_reservations,
+)
+from .sbatch import JobRequest, job_name
 
 _TIMEOUT = 120
+_NODES_PER_COMMAND = 1000  # Linux allows an argument 128 KiB
 # These would hide jobs from us, or change ours.
 _PERSONAL_SETTINGS = ("SQUEUE_", "SBATCH_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS")
+_SQUEUE = ("squeue", "--local", "-a", "-h")  # another cluster of a federation may have nodes of the same names
 T = TypeVar("T")
 
 
@@ -22,25 +36,15 @@ class SlurmError(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class JobRequest:
-    node: str
-    gpus: int
-    minutes: int
-    user: str | None = None
-    partition: str | None = None
-    account: str | None = None
-    qos: str | None = None
-    reservation: str | None = None
-
-
 class Slurm:
-    def __init__(self, bin_folder: str | None = None, prefix: Sequence[str] = ()) -> None:
+    def __init__(
+        self, bin_folder: str | None = None, prefix: Sequence[str] = (), env: Mapping[str, str] | None = None
+    ) -> None:
         """A `prefix` such as ssh passes on neither our environment nor quoting, so it only suits listing nodes."""
         self._prefix = prefix
         self._bin = bin_folder or ""
         self._env = {key: value for key, value in os.environ.items() if not key.startswith(_PERSONAL_SETTINGS)}
-        self._env.update(SLURM_TIME_FORMAT="%s", TZ="UTC", LC_ALL="C")
+        self._env.update(env or {}, SLURM_TIME_FORMAT="%s", TZ="UTC", LC_ALL="C")
 
     def nodes(self) -> dict[str, NodeState]:
         return {node.name: node for node in self._read(parse_nodes, "scontrol", "-a", "-d", "show", "node")}
@@ -50,7 +54,7 @@ class Slurm:
 
     def jobs(self, node: str | None = None) -> list[Job]:
         """Jobs that hold nodes, in whatever state."""
-        jobs = self._read(parse_jobs, "squeue", "-a", "-h", "-o", JOB_FORMAT, *(["-w", node] if node else []))
+        jobs = self._read(parse_jobs, *_SQUEUE, "-o", JOB_FORMAT, *(["-w", node] if node else []))
         return [job for job in jobs if job.nodes]
 
     def reservations(self) -> list[Reservation]:
@@ -59,11 +63,39 @@ class Slurm:
     def config(self) -> dict[str, str]:
         return self._read(parse_config, "scontrol", "show", "config")
 
+    def partitions(self) -> dict[str, Partition]:
+        return self._read(parse_partitions, "scontrol", "-a", "show", "partition")
+
+    def accounting(self, cluster: str, user: str) -> Accounting:
+        show = ("sacctmgr", "-nP", "show")
+        associations = (*show, "assoc", f"cluster={cluster}", f"format={','.join(ASSOCIATION_COLUMNS)}")
+        return Accounting(
+            default_account=self._run(*show, "user", f"name={user}", "format=DefaultAccount").strip(),
+            of_user=self._read(parse_associations, *associations, f"user={user}"),
+            accounts={each.account: each for each in self._read(parse_associations, *associations, "user=")},
+            qos=self._read(parse_qos, *show, "qos", f"format={','.join(QOS_COLUMNS)}"),
+        )
+
     def drain(self, node: str, reason: str) -> None:
         self._run("scontrol", "update", f"nodename={node}", "state=drain", f"reason={reason}")
 
-    def resume(self, node: str) -> None:
-        self._run("scontrol", "update", f"nodename={node}", "state=resume")
+    def resume(self, node: str, reason: str) -> None:
+        """With no accounting, Slurm 23.11 and later keep a reason after the resume. Elsewhere it is dropped."""
+        self._run("scontrol", "update", f"nodename={node}", "state=resume", f"reason={reason}")
+
+    def power_up(self, nodes: Collection[str]) -> None:
+        self._update_each("nodename=", nodes, "state=power_up")
+
+    def keep_awake(self, nodes: Collection[str]) -> None:
+        self._update_each("SuspendExcNodes+=", nodes)
+
+    def let_sleep(self, nodes: Collection[str]) -> None:
+        self._update_each("SuspendExcNodes-=", nodes)
+
+    def _update_each(self, key: str, nodes: Collection[str], *more: str) -> None:
+        ordered = sorted(nodes)
+        for first in range(0, len(ordered), _NODES_PER_COMMAND):
+            self._run("scontrol", "update", key + ",".join(ordered[first : first + _NODES_PER_COMMAND]), *more)
 
     def reserve(self, name: str, node: str, start: int | None, end: int | None, user: str | None = None) -> None:
         """No start means now, and no end means a year, Slurm's longest."""
@@ -90,27 +122,26 @@ class Slurm:
 
     def probe_jobs(self, node: str, user: str | None) -> dict[str, str]:
         """Our own unfinished jobs for a node, by id, each as `STATE reason`."""
-        text = self._run("squeue", "-a", "-h", "-n", _job_name(node), "-u", user or "root", "-o", "%A %T %r")
+        text = self._run(*_SQUEUE, "-n", job_name(node), "-u", user or "root", "-o", "%A %T %r")
         return dict(line.split(" ", 1) for line in text.splitlines())
 
+    def has_probe_jobs(self, user: str | None) -> bool:
+        names = self._run(*_SQUEUE, "-u", user or "root", "-o", "%j").splitlines()
+        return any(name.startswith(job_name("")) for name in names)
+
     def pending_jobs_in(self, reservation: str) -> list[str]:
-        lines = self._run("squeue", "-a", "-h", "-t", "pending", "-R", reservation, "-o", "%A %r").splitlines()
+        lines = self._run(*_SQUEUE, "-t", "pending", "-R", reservation, "-o", "%A %r").splitlines()
         return [line.split()[0] for line in lines if "JobHeld" not in line]
 
     def cancel(self, job_id: str) -> None:
         self._run("scancel", job_id)
 
     def _sbatch(self, request: JobRequest, *more: str) -> None:
-        chosen = {name: getattr(request, name) for name in ("partition", "account", "qos", "reservation")}
-        options = [f"--{name}={value}" for name, value in chosen.items() if value]
-        options += [f"--job-name={_job_name(request.node)}", f"--nodelist={request.node}", "--nodes=1", "--ntasks=1"]
-        options += [f"--gres=gpu:{request.gpus}", "--exclusive", "--mem=0", f"--time={request.minutes}"]
-        options += ["--no-requeue", "--export=NONE", "--chdir=/", "--output=/dev/null"]
         try:
             user = pwd.getpwnam(request.user) if request.user else None
         except KeyError:
             raise SlurmError(f"the Slurm host has no user {request.user}") from None
-        self._run("sbatch", *options, *more, user=user)
+        self._run("sbatch", *request.arguments(), *more, user=user)
 
     def _read(self, parse: Callable[[str], T], *argv: str) -> T:
         try:
@@ -124,10 +155,6 @@ class Slurm:
         if not result.ok:
             raise SlurmError(f"`{program} {' '.join(arguments[:3])}` {result.explain()}")
         return result.stdout
-
-
-def _job_name(node: str) -> str:
-    return f"gpufleet-probe-{node}"
 
 
 def _period(start: int | None, end: int | None) -> Sequence[str]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Collection, Mapping
 
 from .hostlist import expand
 
@@ -19,6 +20,7 @@ _STATE_MARKS = {
     "@": "REBOOT_REQUESTED",
     "^": "REBOOT_ISSUED",
 }
+_NEVER = 2**32  # later than any time that Slurm can hold
 _REASON = re.compile(r"^   Reason=(.*)((?:\n {10}.*)*)", re.M)
 
 
@@ -29,12 +31,17 @@ class NodeState:
     address: str
     states: frozenset[str]
     reason: str
+    reason_by: str
+    gres: tuple[tuple[str, int], ...]  # each type of GPU, which may be "", with its count
     gpus: int
     gpus_in_use: int
     gpu_types: tuple[str, ...]
+    cpus: int
+    memory: int  # MiB that jobs can have
     partitions: tuple[str, ...]
     features: tuple[str, ...]
     boot_time: int | None
+    suspend_time: str | None  # only Slurm 26.05 and later show it
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,35 @@ class Reservation:
     nodes: frozenset[str]
     start: int
     end: int
+    flags: frozenset[str] = frozenset()
+    cores: int = 0
+
+
+@dataclass(frozen=True)
+class AccessList:
+    allowed: tuple[str, ...] = ("ALL",)
+    denied: tuple[str, ...] = ()
+
+    def admits(self, any_of: Collection[str]) -> bool:
+        def has(listed: tuple[str, ...]) -> bool:
+            return any(name.lower() in any_of for name in listed)
+
+        return (self.allowed == ("ALL",) or has(self.allowed)) and not has(self.denied)
+
+
+@dataclass(frozen=True)
+class Partition:
+    name: str
+    state: str = "UP"
+    default: bool = False
+    needs_reservation: bool = False
+    max_minutes: int | None = None
+    min_nodes: int = 0
+    accounts: AccessList = AccessList()
+    qos_allowed: AccessList = AccessList()
+    qos: str = ""  # whose limits bind its jobs
+    memory_limits: Mapping[str, str] = field(default_factory=dict)
+    suspend_time: str | None = None  # None if it has none of its own
 
 
 def parse_nodes(text: str) -> list[NodeState]:
@@ -64,19 +100,26 @@ def _node(record: str) -> NodeState:
         raise ValueError(f"scontrol shows no state for {fields['NodeName']}")
     state = fields["State"]
     reason = _REASON.search(record)
+    stamp = re.search(r" \[([^\[\]]*)@[^\[\]]*\]$", reason[1]) if reason else None
     gpus = _gpus(fields.get("Gres", ""))
+    by_type = {kind: sum(count for each, count in gpus if each == kind) for kind, _count in gpus}
     return NodeState(
         name=fields["NodeName"],
         hostname=fields.get("NodeHostName", ""),
         address=fields.get("NodeAddr", ""),
         states=frozenset([*re.findall(r"[A-Z_]+", state), *(flag for m, flag in _STATE_MARKS.items() if m in state)]),
-        reason=" ".join((re.sub(r" \[[^\[\]]*@[^\[\]]*\]$", "", reason[1]) + reason[2]).split()) if reason else "",
+        reason=" ".join((reason[1][: stamp.start() if stamp else None] + reason[2]).split()) if reason else "",
+        reason_by=stamp[1] if stamp else "",
+        gres=tuple(by_type.items()),
         gpus=sum(count for _type, count in gpus),
         gpus_in_use=sum(count for _type, count in _gpus(fields.get("GresUsed", ""))),
         gpu_types=tuple(sorted({gpu_type for gpu_type, _count in gpus if gpu_type})),
-        partitions=_names(fields.get("Partitions", "")),
-        features=_names(fields.get("AvailableFeatures", "")),
+        cpus=int(fields.get("CPUEfctv") or fields.get("CPUTot") or 0),
+        memory=int(fields.get("RealMemory", 0)) - int(fields.get("MemSpecLimit", 0)),
+        partitions=names(fields.get("Partitions", "")),
+        features=names(fields.get("AvailableFeatures", "")),
         boot_time=_time(fields.get("BootTime", "")),
+        suspend_time=fields.get("SuspendTime"),
     )
 
 
@@ -95,8 +138,51 @@ def parse_reservations(text: str) -> list[Reservation]:
         name, _key, rest = record.partition(" StartTime=")
         fields = _fields("StartTime=" + rest)
         nodes = frozenset(expand(fields.get("Nodes", "").replace("(null)", "")))
-        reservations.append(Reservation(name, nodes, int(fields["StartTime"]), int(fields.get("EndTime", ""))))
+        end = _NEVER if fields.get("EndTime") in ("Unknown", "None") else int(fields.get("EndTime", ""))
+        flags, cores = frozenset(names(fields.get("Flags", ""))), int(fields.get("CoreCnt", 0))
+        reservations.append(Reservation(name, nodes, int(fields["StartTime"]), end, flags, cores))
     return reservations
+
+
+def parse_partitions(text: str) -> dict[str, Partition]:
+    records = re.split(r"^(?=PartitionName=)", text, flags=re.M)
+    partitions = [_partition(_fields(record)) for record in records if record.startswith("PartitionName=")]
+    return {partition.name: partition for partition in partitions}
+
+
+def _partition(fields: Mapping[str, str]) -> Partition:
+    def access(what: str) -> AccessList:
+        return AccessList(names(fields.get(f"Allow{what}", "ALL")), names(fields.get(f"Deny{what}", "")))
+
+    return Partition(
+        name=fields["PartitionName"],
+        state=fields.get("State", "UNKNOWN"),
+        default=fields.get("Default") == "YES",
+        needs_reservation=fields.get("ReqResv") == "YES",
+        max_minutes=minutes(fields.get("MaxTime", "")),
+        min_nodes=int(fields.get("MinNodes", 0)),
+        accounts=access("Accounts"),
+        qos_allowed=access("Qos"),
+        qos=fields.get("QoS", ""),
+        memory_limits={name: value for name, value in fields.items() if name.startswith("MaxMemPer")},
+        suspend_time=None if fields.get("SuspendTime") == "GLOBAL" else fields.get("SuspendTime"),
+    )
+
+
+def minutes(text: str) -> int | None:
+    """A time limit in any of Slurm's forms, rounded up. None if it is no number, as UNLIMITED."""
+    match = re.fullmatch(r"(?:([0-9]+)-)?([0-9]+)(?::([0-9]+))?(?::([0-9]+))?", text)
+    if not match:
+        return None
+    days, first, second, third = (int(part or 0) for part in match.groups())
+    hours, whole, seconds = (first, second, third) if match[1] or match[4] else (0, first, second)
+    return (days * 24 + hours) * 60 + whole + -(-seconds // 60)
+
+
+def mebibytes(text: str) -> int:
+    """0 if it is no size."""
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)([KMGTP]?)B?", text.upper())
+    return int(float(match[1]) * 1024 ** ("KMGTP".index(match[2] or "M") - 1)) if match else 0
 
 
 def parse_config(text: str) -> dict[str, str]:
@@ -118,7 +204,7 @@ def _gpus(gres: str) -> list[tuple[str, int]]:
     return found
 
 
-def _names(text: str) -> tuple[str, ...]:
+def names(text: str) -> tuple[str, ...]:
     return tuple(name for name in text.split(",") if name and name != "(null)")
 
 

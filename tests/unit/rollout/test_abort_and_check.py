@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.unit.rollout.words import HOUR, UPDATE, A, B, C
+from tests.unit.rollout.words import EMPTYING, HOUR, UPDATE, A, B, C
 
 
 def test_abort_gives_back_reserved_and_draining_nodes_and_stops_the_timer(new_fleet):
@@ -12,7 +12,7 @@ def test_abort_gives_back_reserved_and_draining_nodes_and_stops_the_timer(new_fl
     fleet.submit(A, HOUR, 60)
     fleet.submit(B, HOUR, 0)
     fleet.play(**timer)
-    assert (len(fleet.reservations(A)), fleet.state(B)) == (1, "MIXED+DRAIN")
+    assert (len(fleet.reservations(A)), fleet.state(B)) == (1, EMPTYING)
     assert fleet.play("abort", check_mode=True).writes == 0
     assert fleet.play("abort").outcomes == ["waiting", "waiting", "updated"]
     assert fleet.play("abort").writes == 0

@@ -124,7 +124,7 @@ def test_a_node_is_given_back_again_if_a_killed_slurmctld_has_forgotten_it(new_f
     fleet = new_fleet(release=release)
     if reason:
         fleet.drain(A, reason)
-    fleet.when("reserve", A, fleet.kill_runs)
+    fleet.when("baseline", A, fleet.kill_runs)
     fleet.play()
     fleet.unreserve(A)
     fleet.clock.advance(MINUTE)

@@ -3,7 +3,7 @@
 import pytest
 
 from lab.inprocess.scheduler import Refusal
-from tests.unit.rollout.words import HOUR, MINUTE, NEW, OLD, UPDATE, A, B, C, D
+from tests.unit.rollout.words import EMPTYING, HOUR, MINUTE, NEW, OLD, UPDATE, A, B, C, D
 
 ALL_AT_ONCE = {"max_unavailable": "100%", "max_reserved": "100%"}
 
@@ -101,21 +101,22 @@ def test_a_reservation_is_pulled_forward_when_a_job_ends_early(fleet):
     assert (len(fleet.times("move")), fleet.submit(A, MINUTE, 120).state) == (1, "PENDING")
 
 
-@pytest.mark.parametrize(("minutes", "use_reservations"), [(0, True), (10, False)])
-def test_a_node_that_no_reservation_can_empty_is_drained(fleet, minutes, use_reservations):
+@pytest.mark.parametrize(("minutes", "use_reservations", "state"), [(0, True, EMPTYING), (10, False, "MIXED+DRAIN")])
+def test_a_node_that_backfill_cannot_empty_is_closed_to_all_jobs(fleet, minutes, use_reservations, state):
     job = fleet.submit(A, 5 * MINUTE, minutes)
     run = fleet.start(use_reservations=use_reservations)
     fleet.clock.advance(MINUTE)
-    assert (fleet.state(A), fleet.reservations()) == ("MIXED+DRAIN", [])
+    assert (fleet.state(A), fleet.submit(A, 1, 1).state) == (state, "PENDING")
     assert (fleet.finish(run).outcomes, job.state) == (["updated"], "COMPLETED")
 
 
-def test_our_drain_is_made_again_if_somebody_undoes_it_while_the_node_empties(fleet):
+@pytest.mark.parametrize(("use_reservations", "state"), [(True, EMPTYING), (False, "MIXED+DRAIN")])
+def test_a_node_is_closed_again_if_somebody_opens_it_while_it_empties(fleet, use_reservations, state):
     fleet.submit(A, HOUR, 0)
-    fleet.play(wait=False)
-    fleet.resume(A)
+    fleet.play(wait=False, use_reservations=use_reservations)
+    (fleet.unreserve if use_reservations else fleet.resume)(A)
     fleet.clock.advance(MINUTE)
-    assert (fleet.play(wait=False).outcomes, fleet.state(A)) == (["waiting"], "MIXED+DRAIN")
+    assert (fleet.play(wait=False, use_reservations=use_reservations).outcomes, fleet.state(A)) == (["waiting"], state)
 
 
 @pytest.mark.parametrize("how", ["suspended", "in its epilog", "over its limit"])
@@ -161,7 +162,7 @@ def test_a_lowered_budget_gives_nodes_back(new_fleet):
         fleet.submit(node, HOUR, 0)
     for budget, drained in (("100%", 3), (1, 1)):
         fleet.play(wait=False, max_unavailable=budget)
-        assert sum("DRAIN" in fleet.state(node) for node in fleet.machines) == drained
+        assert sum(fleet.state(node) == EMPTYING for node in fleet.machines) == drained
 
 
 def test_a_run_before_the_window_reserves_inside_it_and_starts_when_it_opens(fleet):
@@ -189,7 +190,7 @@ def test_it_works_inside_the_sites_reservation_and_leaves_other_ones_alone(new_f
     fleet.reserve("course", B, start=20 * MINUTE)
     run = fleet.play(reservation="maint")
     assert (run.outcomes, fleet.reservations()) == (["updated", "waiting", "skipped"], ["maint", "course"])
-    assert "somebody else's reservation" in run.told[B].cause
+    assert "the reservation course has it until" in run.told[B].cause
     assert "no reservation named 'typo'" in fleet.play(reservation="typo").error
 
 
@@ -228,10 +229,10 @@ def test_a_fleet_with_the_incidents_fault_uses_its_budget_after_the_canary(new_f
     assert (fleet.play(**ALL_AT_ONCE).outcomes, fleet.observer.most_out) == (["updated"] * 3, 2)
 
 
-def test_a_job_without_a_limit_gets_a_drain_also_if_backfill_has_started_it(fleet):
+def test_a_job_without_a_limit_closes_its_node_also_if_backfill_has_started_it(fleet):
     fleet.submit(A, HOUR, 365 * 24 * 60)  # what backfill makes of no limit
     fleet.play(wait=False)
-    assert (fleet.state(A), fleet.reservations()) == ("MIXED+DRAIN", [])
+    assert fleet.state(A) == EMPTYING
 
 
 def test_a_fleet_with_the_incidents_fault_stops_at_the_canary_of_a_driver_with_another(new_fleet):

@@ -207,10 +207,10 @@ def test_a_node_whose_slurmd_dies_after_its_checks_is_held(new_fleet, release):
 
 
 def test_a_probe_job_that_never_starts_is_cancelled_and_the_driver_is_not_rolled_back(fleet):
-    fleet.when("stage", A, lambda: fleet.command("scontrol update partitionname=gpu state=down"))
+    fleet.when("submit", A, lambda: fleet.command("scontrol update partitionname=gpu state=down"))
     run = fleet.play(slurm_timeout="1m")
     assert (run.outcomes, "PartitionDown" in run.told[A].cause, fleet.changes(A)) == (["held"], True, UPDATE)
-    assert (len(fleet.times("cancel")), fleet.reservations()) == (1, [])
+    assert (len(fleet.times("cancel")), fleet.reservations(), run.stopped) == (1, [], None)
 
 
 def test_a_probe_job_that_hangs_is_a_failure(fleet):

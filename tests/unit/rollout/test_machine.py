@@ -89,9 +89,9 @@ def test_the_table_of_outcomes(answers, preflight, expected, failure):
 
 
 def test_a_node_at_the_target_is_rebooted_only_if_it_fails_and_only_once():
-    assert travel({}, is_needed=False)[0] == f"check_before install {GATE} resume"
+    assert travel({}, is_needed=False)[0] == f"try_job check_before install {GATE} resume"
     taken, journal = travel({"job": BAD}, is_needed=False)
-    assert (taken, journal.outcome) == (f"check_before install {GATE} reboot {GATE}", "held")
+    assert (taken, journal.outcome) == (f"try_job check_before install {GATE} reboot {GATE}", "held")
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_a_lost_step_is_repeated_unless_a_check_may_have_crashed_the_node(lost, 
 def test_after_a_reboot_that_names_no_boot_the_node_is_asked_for_it_before_its_check():
     answers = {"reboot": {"boot_id": None}, "check_after": [LOST], "reconnect": [{}, {"boot_id": "crashed"}]}
     taken, journal = travel(answers)
-    assert (taken, journal.outcome) == ("check_before install reboot reconnect check_after reconnect", "held")
+    assert (taken, journal.outcome) == ("try_job check_before install reboot reconnect check_after reconnect", "held")
 
 
 def test_repeats_have_an_end():

@@ -99,8 +99,8 @@ def test_a_job_that_gets_in_just_before_the_reboot_puts_it_off(fleet):
     assert fleet.times("reboot")[0] > fleet.times("start", by="user")[0] + 200
 
 
-def test_a_job_that_starts_just_before_our_drain_keeps_the_node_in_service(fleet):
-    fleet.when("drain", A, lambda: fleet.submit(A, 200))
+def test_a_job_that_starts_just_before_our_reservation_keeps_the_node_in_service(fleet):
+    fleet.when("reserve", A, lambda: fleet.submit(A, 200))
     run = fleet.start()
     fleet.clock.advance(100)
     assert (fleet.state(A), fleet.times("baseline")) == ("MIXED", [])
@@ -226,7 +226,7 @@ def test_an_unchanged_node_that_slurm_will_not_resume_is_left_to_the_administrat
 def test_a_node_that_was_resumed_and_then_went_down_under_our_old_reason_is_slurms(new_fleet):
     fleet = new_fleet(release="24.11")
     fleet.submit(A, HOUR, 0)
-    fleet.play(wait=False)
+    fleet.play(wait=False, use_reservations=False)
     fleet.resume(A)
     fleet.clock.advance(60)
     fleet[A].crash()

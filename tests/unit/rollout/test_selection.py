@@ -31,7 +31,7 @@ def test_the_record_of_an_update_outlasts_a_run_that_has_to_skip_the_node(fleet)
     [
         (None, {"version": "575"}, "refused", "no driver 575"),
         ("no_torch", {}, "refused", "no torch"),
-        (None, {"job_partition": "nope"}, "refused", "Invalid partition"),
+        (None, {"job_partition": "nope"}, "refused", "no such partition"),
         (None, {"user": "stranger"}, "refused", "no user stranger"),
         (None, {"slurm_name": "typo"}, "refused", "no node of this name"),
         ("no_way_in", {}, "skipped", "could not be reached"),

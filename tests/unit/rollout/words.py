@@ -6,3 +6,4 @@ MINUTE, HOUR = 60, 3600
 # What is done to a node.
 UPDATE = ["install 580", "reboot"]
 THERE_AND_BACK = [*UPDATE, "install 570", "reboot"]
+EMPTYING = "MIXED+MAINTENANCE+RESERVED"

@@ -1,7 +1,8 @@
 """What the product relies on in Slurm. tests/lab/slurm runs these same tests on the real 22.05 and 24.11."""
 
 import pytest
-from ansible_collections.gpufleet.driver.plugins.module_utils.slurm.client import JobRequest, SlurmError
+from ansible_collections.gpufleet.driver.plugins.module_utils.slurm.client import SlurmError
+from ansible_collections.gpufleet.driver.plugins.module_utils.slurm.sbatch import JobRequest
 
 from lab.inprocess.fleet import Fleet
 from tests.unit.slurm.sites import InProcessSite, needs
@@ -27,7 +28,7 @@ def refusal(action, *arguments):
 
 
 def probe(site, **options):
-    return JobRequest(**{"node": site.node, "gpus": 2, "minutes": 7, "user": "probeuser", **options})
+    return JobRequest(**{"node": site.node, "gres": [("", 2)], "minutes": 7, "user": "probeuser", **options})
 
 
 def test_an_idle_node_and_an_unknown_one(site):
@@ -35,20 +36,23 @@ def test_an_idle_node_and_an_unknown_one(site):
     assert (node.states, node.reason, node.gpus, node.gpus_in_use, node.partitions) == ({"IDLE"}, "", 2, 0, ("gpu",))
     assert (node.hostname, node.address, node.boot_time <= site.now()) == (site.node, site.node, True)
     assert site.slurm.config()["HealthCheckProgram"] == "/usr/local/sbin/site-health-check"
-    assert "Invalid node state specified" in refusal(site.slurm.resume, site.node)
+    assert site.slurm.config()["SLURM_VERSION"].startswith(site.release)
+    partition = site.slurm.partitions()["gpu"]
+    assert (partition.state, partition.max_minutes, node.gres, node.cpus) == ("UP", None, (("", 2),), 2)
+    assert "Invalid node state specified" in refusal(site.slurm.resume, site.node, "left")
     assert "Node nope not found" in refusal(site.slurm.node, "nope")
     assert "Invalid node name" in refusal(site.slurm.drain, "nope", "ours")
     assert "Invalid node name" in refusal(site.slurm.jobs, "nope")
     site.slurm.cancel("99999")
 
 
-def test_a_drain_overwrites_any_reason_and_on_24_11_a_resume_leaves_it_until_a_job_starts(site):
+def test_a_drain_overwrites_any_reason_and_on_24_11_a_resume_leaves_one_until_a_job_starts(site):
     site.command(f"scontrol update nodename={site.node} state=down 'reason=fan\nState=IDLE'")
     site.shows("DOWN", "fan State=IDLE")
     site.slurm.drain(site.node, "ours")
     site.shows("DOWN+DRAIN", "ours")
-    site.slurm.resume(site.node)
-    site.shows("IDLE", by_release(site, "", "ours"))
+    site.slurm.resume(site.node, "left")
+    site.shows("IDLE", by_release(site, "", "left"))
     site.occupy()
     site.shows("MIXED")
 
@@ -62,7 +66,7 @@ def test_a_drained_node_finishes_its_job_and_starts_no_other(site):
     waiting = site.submit(seconds=0)
     assert site.stays_pending(waiting)
     assert (site.look(), site.slurm.jobs(site.node)) == (("DRAIN+MIXED", "ours"), [listed])
-    site.slurm.resume(site.node)
+    site.slurm.resume(site.node, "left")
     site.job_becomes(waiting, "COMPLETED")
 
 
@@ -134,7 +138,7 @@ def test_the_probes_job_runs_inside_our_reservation_while_a_users_waits(site):
     assert (state.split()[0], site.slurm.probe_jobs(site.node, None)) == ("PENDING", {})
     assert site.slurm.pending_jobs_in(site.node) == [job]
     assert "is in use" in refusal(site.slurm.unreserve, site.node)
-    site.slurm.resume(site.node)
+    site.slurm.resume(site.node, "left")
     site.shows("ALLOCATED")
     site.until(lambda: site.is_launched(job), True)
     assert site.slurm.probe_jobs(site.node, "probeuser") == {job: "RUNNING None"}
@@ -159,7 +163,7 @@ def test_what_sbatch_refuses_and_that_a_drained_node_looks_like_a_wrong_request(
     test_job, unavailable = site.slurm.test_job, "Requested node configuration is not available"
     assert "Invalid partition name" in refusal(test_job, probe(site, partition="nope"))
     assert "reservation is invalid" in refusal(test_job, probe(site, reservation="nope"))
-    assert unavailable in refusal(test_job, probe(site, gpus=9))
+    assert unavailable in refusal(test_job, probe(site, gres=[("", 9)]))
     site.slurm.reserve(site.node, site.node, None, None)
     test_job(probe(site))
     assert "Access denied" in refusal(test_job, probe(site, reservation=site.node))
@@ -194,10 +198,10 @@ def test_a_failed_epilog_leaves_no_trace_on_a_drained_node(site):
 def test_on_24_11_a_failed_epilog_shows_under_the_reason_that_a_resume_left(site):
     job = site.occupy()
     site.slurm.drain(site.node, "ours")
-    site.slurm.resume(site.node)
+    site.slurm.resume(site.node, "left")
     site.set_fault("epilog")
     site.slurm.cancel(job)
-    site.shows("IDLE+DRAIN", by_release(site, "Epilog error", "ours"))
+    site.shows("IDLE+DRAIN", by_release(site, "Epilog error", "left"))
 
 
 def test_a_drain_outlasts_a_reboot_which_shows_in_the_boot_time(site):
@@ -225,11 +229,11 @@ def test_a_reboot_under_a_job_downs_a_drained_node(site):
 
 def test_a_reboot_after_a_resume_downs_the_node(site):
     site.slurm.drain(site.node, "ours")
-    site.slurm.resume(site.node)
-    site.shows("IDLE", by_release(site, "", "ours"))
+    site.slurm.resume(site.node, "left")
+    site.shows("IDLE", by_release(site, "", "left"))
     site.until(lambda: site.slurm.node(site.node).boot_time is None, False)
     site.reboot()
-    site.shows("DOWN", by_release(site, "Node unexpectedly rebooted", "ours"))
+    site.shows("DOWN", by_release(site, "Node unexpectedly rebooted", "left"))
 
 
 def test_a_resume_without_slurmd_succeeds_and_hides_the_reboot_before_it(site):
@@ -237,7 +241,7 @@ def test_a_resume_without_slurmd_succeeds_and_hides_the_reboot_before_it(site):
     before = site.slurm.node(site.node).boot_time
     site.power_off()
     site.power_on()
-    site.slurm.resume(site.node)
+    site.slurm.resume(site.node, "left")
     job = site.submit(seconds=0)
     assert site.stays_pending(job)
     assert (site.look()[0], site.slurm.node(site.node).boot_time) == ("IDLE+NOT_RESPONDING", None)
@@ -252,12 +256,13 @@ def test_too_few_gpus_make_a_drained_node_invalid_and_on_24_11_replace_its_reaso
     site.set_fault("few_gpus")
     site.reboot()
     site.shows("IDLE+DRAIN+INVALID_REG", by_release(site, "ours", TOO_FEW))
-    assert "Invalid node state specified" in refusal(site.slurm.resume, site.node)
+    assert "Invalid node state specified" in refusal(site.slurm.resume, site.node, "left")
+    assert site.look()[1] in ("left", TOO_FEW)  # even a resume that is refused takes the reason
     site.slurm.drain(site.node, "again")
     site.repair("few_gpus")
     site.reboot()
     site.until(lambda: "INVALID_REG" in site.look()[0], False)
-    site.slurm.resume(site.node)
+    site.slurm.resume(site.node, "left")
     site.until(lambda: site.look()[0], "IDLE")
 
 
