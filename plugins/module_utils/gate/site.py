@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shlex
 import shutil
 import time
@@ -14,6 +13,7 @@ from .. import process
 from ..findings import Finding
 from ..gpu.catalog import finding
 from ..gpu.host import JobWatch, tool_environment
+from .command_lines import Need, needs
 from .dcgm import judge_diag
 
 # NHC must neither resume nor drain the node, nor answer with the result of its previous run.
@@ -21,7 +21,6 @@ NHC_SETTINGS = {"MARK_OFFLINE": "0", "DETACHED_MODE": "0"}
 NHC_ALREADY_RUNNING = 145
 DCGM_SECONDS = {1: 300, 2: 1200, 3: 3600, 4: 14400}
 _GRACE_SECONDS = 3  # dcgmi is only a client, and must tell its daemon to stop the load
-_PLAIN_WORD = re.compile(r"[\w./+-]+")
 
 
 @dataclass(frozen=True)
@@ -37,12 +36,21 @@ class SiteChecks:
 def find_missing(checks: SiteChecks) -> Iterator[Finding]:
     programs = [shlex.split(checks.health_check_program)[0]] if checks.health_check_program else []
     programs += ["dcgmi"] if checks.dcgm_level else []
-    # Only the shell knows its built-ins, and only a command that begins with a plain word names its program.
-    words = [word for word in (line.split()[0] for line in checks.commands) if _PLAIN_WORD.fullmatch(word)]
     missing = [name for name in programs if not shutil.which(name, path=tool_environment()["PATH"])]
-    missing += [word for word in words if not _run(["bash", "-c", 'type -- "$0"', word], 10).ok]
-    for name in missing:
+    for line in checks.commands:
+        syntax = _run(["bash", "-n", "-c", line], 10)
+        if not syntax.ok:
+            message = f"`{line}` is no command line: bash {syntax.explain()}"
+            yield finding("site_check_missing", message, subject=line[:200])
+        else:
+            missing += [need.name for need in needs(line) if not _is_there(need)]
+    for name in dict.fromkeys(missing):
         yield finding("site_check_missing", f"{name} was not found, or is not executable.", subject=name)
+
+
+def _is_there(need: Need) -> bool:
+    """Only the shell knows its built-ins."""
+    return _run(["bash", "-c", 'type -- "$0"', need.name], 10).ok if need.is_program else os.path.exists(need.name)
 
 
 def run_site_checks(checks: SiteChecks, timeout: float) -> Iterator[Finding]:

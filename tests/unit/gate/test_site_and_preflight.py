@@ -72,7 +72,17 @@ def test_preflight_knows_whether_torch_can_run_on_both_drivers(
     assert codes(node.check({"launcher": facts}, scope="preflight", expected_version=target)) == failures
 
 
-@pytest.mark.parametrize("params", [{"health_check_program": "/no/nhc"}, {"commands": ["no-such-tool --all"]}])
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"health_check_program": "/no/nhc"},
+        {"commands": ["no-such-tool --all"]},
+        {"commands": ['["/bin/true"]']},
+        {"commands": ["true && bash /no/check.sh"]},
+        {"commands": ["/etc/passwd"]},
+        {"commands": ["echo 'unclosed"]},
+    ],
+)
 def test_preflight_finds_a_missing_site_check(node: Node, params: dict[str, object]) -> None:
     assert codes(node.check(scope="preflight", **params)) == {"site_check_missing"}
 
