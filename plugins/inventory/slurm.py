@@ -38,10 +38,9 @@ options:
     description: The folder that holds C(scontrol), if it is not on the C(PATH).
     type: str
   partitions:
-    description: List only the nodes of these partitions.
+    description: List only the nodes of these partitions. An empty list is refused.
     type: list
     elements: str
-    default: []
   exclude:
     description: Nodes to leave out, as Slurm host ranges such as V(gpu[01-04,07]).
     type: list
@@ -84,15 +83,21 @@ from ..module_utils.slurm.parse import NodeState
 
 class InventoryModule(BaseInventoryPlugin, Constructable):  # type: ignore[misc]
     NAME = "gpufleet.driver.slurm"
+    _naming_groups = False
 
     def verify_file(self, path: str) -> bool:
         return path.endswith((".yml", ".yaml")) and super().verify_file(path)
 
     def parse(self, inventory: Any, loader: Any, path: str, cache: bool = True) -> None:
         super().parse(inventory, loader, path, cache)
+        given = self._read_config_data(path)
+        # Ansible goes on after an error here. The playbooks stop at an empty group, and take every host without one.
+        inventory.add_group("gpu_nodes")
         # A misspelt filter would otherwise widen a rollout to the whole fleet.
         options = constants.config.get_configuration_definitions("inventory", self._load_name)
-        _require_known(list(self._read_config_data(path)), set(options), "The plugin has no option")
+        _require_known(list(given), set(options), "The plugin has no option")
+        if "partitions" in given and not any(self.get_option("partitions") or ()):
+            raise AnsibleParserError("partitions is empty. To list the nodes of every partition, leave it out.")
         try:
             slurm = Slurm(self.get_option("bin_folder"), shlex.split(self.get_option("command_prefix")))
         except ValueError as error:
@@ -106,12 +111,14 @@ class InventoryModule(BaseInventoryPlugin, Constructable):  # type: ignore[misc]
             inventory.add_host(controller, inventory.add_group("slurm_controller"))
         for node in nodes:
             self._add(node)
+        for node in nodes:  # last, so that no node is updated with only some of its variables
+            inventory.add_host(node.name, "gpu_nodes")
 
     def _chosen(self, nodes: dict[str, NodeState]) -> list[NodeState]:
-        partitions = self.get_option("partitions")
+        partitions = [str(name) for name in self.get_option("partitions") or () if name]
         try:
             # Ansible has split a string at every comma, inside brackets too.
-            excluded = expand(",".join(self.get_option("exclude")))
+            excluded = expand(",".join(map(str, self.get_option("exclude"))))
         except ValueError as error:
             raise AnsibleParserError(f"exclude: {error}") from None
         with_gpus = [node for node in nodes.values() if node.gpus]
@@ -122,19 +129,35 @@ class InventoryModule(BaseInventoryPlugin, Constructable):  # type: ignore[misc]
         _require_known(excluded, set(nodes), "exclude: Slurm has no node")
         left_out = set(excluded)
         in_partitions = [node for node in with_gpus if not partitions or set(partitions) & set(node.partitions)]
+        if left_out.issuperset(node.name for node in in_partitions):
+            raise AnsibleParserError("exclude leaves no GPU node.")
         return [node for node in in_partitions if node.name not in left_out]
 
     def _add(self, node: NodeState) -> None:
         kinds = {"partition": node.partitions, "gpu_model": node.gpu_types, "feature": node.features}
-        for group in ("gpu_nodes", *(f"{kind}_{name}" for kind, names in kinds.items() for name in names)):
+        self.inventory.add_host(node.name)
+        for group in (f"{kind}_{name}" for kind, names in kinds.items() for name in names):
             self.inventory.add_host(node.name, self.inventory.add_group(self._sanitize_group_name(group)))
         for name, value in _variables(node, self.get_option("connect_to")).items():
             # Before ansible-core 2.19, a drain reason would otherwise be run as a template.
             self.inventory.set_variable(node.name, name, wrap_var(value))
         strict = self.get_option("strict")
-        self._set_composite_vars(self.get_option("compose"), self.inventory.get_host(node.name).vars, node.name, strict)
+        variables = self.inventory.get_host(node.name).vars
+        for name, expression in (self.get_option("compose") or {}).items():
+            # A setting that was left out without a word would fall back on another value.
+            is_setting = str(name).startswith(("driver_update_", "gpu_check_"))
+            self._set_composite_vars({name: expression}, variables, node.name, strict or is_setting)
         self._add_host_to_composed_groups(self.get_option("groups"), {}, node.name, strict)
-        self._add_host_to_keyed_groups(self.get_option("keyed_groups"), {}, node.name, strict)
+        self._naming_groups = True
+        try:
+            self._add_host_to_keyed_groups(self.get_option("keyed_groups"), {}, node.name, strict)
+        finally:
+            self._naming_groups = False
+
+    def _compose(self, *arguments: Any, **options: Any) -> Any:
+        """From 2.19, ansible-core keeps a number such as slurm_node_gpus a number, and names no group after one."""
+        value = super()._compose(*arguments, **options)
+        return str(value) if self._naming_groups and isinstance(value, int) else value
 
 
 def _variables(node: NodeState, connect_to: str) -> dict[str, Any]:

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import yaml
+from ansible_collections.gpufleet.driver.plugins.inventory.slurm import EXAMPLES
 
 CHECKOUT = Path(__file__).parents[3]
 RECORD = """NodeName={name} Arch=x86_64 CoresPerSocket=32
@@ -40,7 +44,9 @@ FLEET = (
 def ansible(tmp_path):
     """Runs an Ansible command on an inventory that has these options."""
 
-    def run(program, *arguments, fleet=FLEET, **options):
+    def run(program, *arguments, fleet=FLEET, must_parse=True, **options):
+        (tmp_path / "ssh").write_text('#!/bin/sh\nshift\nexec "$@"\n')  # the examples' head node is this machine
+        (tmp_path / "ssh").chmod(0o755)
         (tmp_path / "nodes").write_text(fleet)
         (tmp_path / "scontrol").write_text(f"#!/bin/sh\ncat {tmp_path}/nodes\n")
         (tmp_path / "scontrol").chmod(0o755)
@@ -49,8 +55,9 @@ def ansible(tmp_path):
         env = {
             **os.environ,
             "ANSIBLE_COLLECTIONS_PATH": str(CHECKOUT / "collections"),
-            "ANSIBLE_INVENTORY_ENABLED": "auto",
-            "ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "true",
+            "ANSIBLE_INVENTORY_ENABLED": "auto" if must_parse else "auto,yaml",
+            "ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": str(must_parse),
+            "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}",
         }
         argv = [Path(sys.executable).with_name(program), "-i", source, *arguments]
         return subprocess.run(argv, env=env, cwd=tmp_path, input="", capture_output=True, text=True)
@@ -126,6 +133,9 @@ def test_a_reason_is_never_run_as_a_template(ansible):
     [
         ({"partition": "debug"}, "has no option partition. There are: bin_folder,"),
         ({"partitions": ["cpu"]}, "no GPU node is in cpu. There are: debug, old-gpus, train"),
+        ({"partitions": []}, "partitions is empty"),
+        ({"partitions": ""}, "partitions is empty"),
+        ({"exclude": "gpu[01-04]"}, "exclude leaves no GPU node"),
         ({"exclude": "gpu[1-2]"}, "Slurm has no node gpu1, gpu2."),
         ({"exclude": "gpu[01"}, "exclude: the brackets in 'gpu[01' do not match"),
         ({"command_prefix": "ssh 'head1"}, "command_prefix cannot be split into words"),
@@ -137,3 +147,41 @@ def test_bad_input_is_named(ansible, options, message):
     done = ansible("ansible-inventory", "--list", **options)
     assert done.returncode != 0
     assert message in " ".join(done.stderr.split())
+
+
+def in_the_docs(language):
+    return re.findall(rf"```{language}\n(.*?)```", (CHECKOUT / "docs/inventory.md").read_text(), re.S)
+
+
+@pytest.mark.parametrize(
+    ("example", "group", "members"),
+    list(
+        zip(
+            [EXAMPLES, *in_the_docs("yaml")],
+            ["gpus_8", "slurm_controller", "branch_535"],
+            [["gpu01", "gpu02", "gpu03"], ["head1"], ["gpu03"]],
+            strict=True,
+        )
+    ),
+    ids=["plugin", "first", "two branches"],
+)
+def test_the_examples_work(listing, example, group, members):
+    fleet = FLEET + record("gpu07", "gpu:8", "train") + record("gpu08", "gpu:8", "train")
+    groups, _hosts = listing(fleet=fleet, **yaml.safe_load(example))
+    assert (groups[group], groups["gpu_nodes"][:4]) == (members, ["gpu01", "gpu02", "gpu03", "gpu04"])
+
+
+def test_the_commands_in_the_docs_find_their_nodes(ansible):
+    graph, check = (shlex.split(line) for line in in_the_docs("sh")[0].splitlines())
+    assert "@gpu_model_h100" in ansible(graph[0], *graph[3:]).stdout
+    listed = ansible(check[0], *check[3:], "--list-hosts").stdout
+    assert set(re.findall(r"^ +(gpu0\d)$", listed, re.M)) == {"gpu01", "gpu02"}
+
+
+@pytest.mark.parametrize(
+    "options", [{"partitions": "trian"}, {"compose": {"driver_update_version": "{'gpu01': '580'}[inventory_hostname]"}}]
+)
+def test_after_an_error_the_playbooks_take_no_host_at_all(ansible, tmp_path, options):
+    (tmp_path / "others.yml").write_text("all: {hosts: {login1: {ansible_connection: local}}}")
+    done = ansible("ansible-playbook", "-i", "others.yml", "gpufleet.driver.check", must_parse=False, **options)
+    assert (done.returncode, "The inventory lists no GPU node" in done.stdout) == (2, True)
