@@ -14,13 +14,35 @@ _INTRODUCTION = f"""# Variables
 
 <!-- {_SOURCE.format("*")} -->
 
-Set them in the inventory or with `-e`. Durations are written like `90s`, `20m` or `1h30m`, up to 24 hours.
+Set them in the inventory or with `-e`. A value is read as [described below](#how-to-type-them), or the run stops
+before it touches a node and says how to type it.
 
 ## The playbooks
 
 Budgets, the window and the Slurm host are one setting for the fleet; the rest may differ from host to host. A variable
 that starts with `driver_update_` or `gpu_check_` and is not on this page is taken for a misspelling, and stops the run.
 """
+_TYPING = """
+## How to type them
+
+| Kind | Examples | Refused |
+|---|---|---|
+| Duration, up to 24 hours | `90s`, `45 mins`, `1h30m`, `01:30:00`. A large bare number is seconds | A bare number that could be minutes, such as `20`; `1:30` |
+| Time | `"22:00"`, `10pm`, `"Sat 08:00 Europe/Berlin"`, `2027-03-06T08:00+01:00`, `now`, `now+4h`. A day alone means its 00:00, also as the end | `22:00` without quotes, which YAML makes a number; a zone such as `EST`; a zone on one end only, unless it is the controller's |
+| Version | `"580"`, `580.105.08`, or a package's `580.105.08-1`, of which `-1` is ignored | `570.10` without quotes, which YAML makes 570.1 |
+| List | A YAML list, or the same as text: `-e 'gpu_check_commands=["/bin/true"]'`. Other text is one command or one reason; nodes, devices and reservations are split at commas and spaces | Outside a list, a reason with a comma, or commands on several lines |
+| Text | `ops`, `"0123"` | `0123` or `on` without quotes, which YAML makes 83 and true |
+| Nothing | `null` means the default. For `driver_update_adoptable_reasons` it means none | `-e name=` and `-l ""`, as from a shell variable that is not set; empty text for the nodes, the window, the reservation, or in place of a default value |
+
+Ansible splits `-e name=value` at spaces, so a value that has any needs quotes of its own, or JSON:
+
+```sh
+ansible-playbook -i inventory validate_driver_update.yml -e '{"driver_update_window_start": "22:00 Asia/Tokyo"}'
+```
+
+`driver_update_job_options` takes whole names and sbatch's own letters: `--comment=ops`, `--comment ops`, `-A ops`. Write a
+SPANK plugin's option as `--name=value`. Options that would delay the job, repeat it or send it elsewhere are refused.
+"""  # noqa: E501
 _ROLE = """
 ## The role `{role}`
 
@@ -49,7 +71,7 @@ def _page(roles: list[str]) -> str:
         own = {name: option for name, option in role_options(role).items() if name not in options()}
         more = f" The role also takes the `{role}_` variables above." if own != role_options(role) else ""
         text += _ROLE.format(role=role, more=more) + _table(own) if own else ""
-    return text
+    return text + _TYPING
 
 
 def _default(name: str, option: dict[str, Any]) -> str:

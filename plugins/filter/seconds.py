@@ -6,7 +6,7 @@ from __future__ import annotations
 from typing import Callable
 
 from ansible.errors import AnsibleFilterError
-from ansible_collections.gpufleet.driver.plugins.plugin_utils.settings.times import parse_duration
+from ansible_collections.gpufleet.driver.plugins.plugin_utils.settings.durations import parse_duration
 
 DOCUMENTATION = r"""
 name: seconds
@@ -17,7 +17,7 @@ description:
 author: The gpufleet.driver maintainers (@gpufleet)
 options:
   _input:
-    description: A duration like V(90s), V(20m) or V(1h30m). A bare number is seconds.
+    description: A duration like V(90s), V(20m), V(1h30m) or V(01:30:00). A bare number is seconds.
     type: raw
     required: true
 """

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import re
 
-_TARGET = re.compile(r"[Rr]?([1-9][0-9]{2,3}(?:\.[0-9]{2,3}){0,2})")
+_TARGET = re.compile(r"[RrVv]?([1-9][0-9]{2,3}(?:\.[0-9]{2,3}){0,2})")
+# As apt and dnf print it: 3:580.105.08-1.el9. The source decides which of its builds is installed.
+_OF_A_PACKAGE = re.compile(r"(?:[0-9]:)?([1-9][0-9]{2,3}(?:\.[0-9]{2,3}){1,2})(?:-[0-9][0-9A-Za-z.+~_]*)?")
 
 
 def parse_target(value: object) -> str:
     """A branch or a full version, as people type it."""
     if isinstance(value, float):
         raise ValueError(f"YAML read the version as the number {value}, which drops a final zero. Put it in quotes.")
-    match = _TARGET.fullmatch(str(value).strip())
+    text = str(value).strip()
+    match = _TARGET.fullmatch(text) or _OF_A_PACKAGE.fullmatch(text)
     if not match:
         raise ValueError(f'{value!r} is not a driver branch like "580" or a full version like "580.105.08".')
     return match[1]

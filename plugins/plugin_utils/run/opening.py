@@ -10,8 +10,8 @@ from ansible import context
 from ansible.utils.display import Display
 
 from ...module_utils.rollout.settings import FleetSettings
-from ..settings.times import require_lasting_start, resolve_window
-from ..settings.variables import SettingsError, read_settings
+from ..settings.times import require_lasting_window, resolve_window
+from ..settings.variables import LONE_ROLES, SettingsError, check_role, read_settings
 from . import next_step, reporting, tables
 from .identity import dead_among
 from .passes import load_roster, run_fact
@@ -25,11 +25,13 @@ _IN_LOCKSTEP = ("linear", "debug")
 
 def check_settings(task: Task) -> dict[str, Any]:
     purpose = task.arguments.get("purpose")
-    groups = task.variables["groups"]
-    if not groups.get("gpu_nodes", groups["all"]) and (purpose != "check" or groups["all"]):
-        raise StepError("The inventory lists no GPU node. Name one with -i, or start the lab with `make demo`.")
+    extra_vars = context.CLIARGS.get("extra_vars") or ()
     try:
-        settings = read_settings(task.variables, task.render)
+        if purpose in LONE_ROLES:
+            check_role(purpose, task.variables, task.render, extra_vars)
+            return {}
+        _require_nodes(task.variables["groups"], or_this_machine=purpose == "check")
+        settings = read_settings(task.variables, task.render, extra_vars)
     except SettingsError as error:
         raise StepError(str(error)) from error
     if purpose == "update" and not task.strategy.endswith(_IN_LOCKSTEP):
@@ -45,6 +47,12 @@ def check_settings(task: Task) -> dict[str, Any]:
     settings["selected"] = not settings["nodes"] or not set(settings["nodes"]).isdisjoint(settings["slurm_names"])
     # A fact cache, or an earlier play, may have left the other two.
     return facts(settings={**settings, "started": time.time()}, step=next_step.NOTHING, run={})
+
+
+def _require_nodes(groups: Facts, or_this_machine: bool) -> None:
+    no_inventory = not groups["all"] and "gpu_nodes" not in groups
+    if not groups.get("gpu_nodes", groups["all"]) and not (no_inventory and or_this_machine):
+        raise StepError("The inventory lists no GPU node. Name one with -i, or start the lab with `make demo`.")
 
 
 def selected(task: Task) -> dict[str, Facts]:
@@ -93,7 +101,7 @@ def _fleet_settings(task: Task, settings: list[Facts]) -> Facts:
     now = int(time.time())
     try:
         if not first["wait"]:
-            require_lasting_start(first["window_start"], first["window_end"])
+            require_lasting_window(first["window_start"], first["window_end"])
         start, end = resolve_window(first["window_start"], first["window_end"], now)
     except ValueError as error:
         raise StepError(str(error)) from error

@@ -12,8 +12,16 @@ import yaml
 _LIST = re.compile(r"""\[(?![\s\[])(?![0-9,-]+\].)|\[\s+(\]|(["'])((?!\2).)*\2\s*(,|\]$))""", re.S)
 
 
+def unwrapped(value: object) -> object:
+    """Without what Ansible leaves in a rendered value: `omit`, and before ansible-core 2.19 a vault's secret."""
+    if type(value).__name__ == "_OmitType" or (isinstance(value, str) and value.startswith("__omit_place_holder__")):
+        return None
+    return str(value) if hasattr(value, "__ENCRYPTED__") else value
+
+
 def as_text(value: object) -> str:
     """YAML makes 83 of 0123, true of `on` and a mapping of `a: b`, and what was typed is then lost."""
+    value = unwrapped(value)
     if not isinstance(value, str):
         raise ValueError(f"it takes text, and YAML has read this as {_kind(value)}: {value}. Put it in quotes.")
     return value.strip()

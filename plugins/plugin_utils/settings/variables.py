@@ -1,4 +1,4 @@
-"""Check a host's variables against the roles' argument specs, and bring each to one form."""
+"""A host's variables, checked against the roles' argument specs."""
 
 from __future__ import annotations
 
@@ -8,20 +8,17 @@ import hashlib
 import json
 import re
 from pathlib import Path
-from typing import Any, Callable, Mapping
+from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence
 
 import yaml
-from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
-from ...module_utils.gate.arguments import parse_devices
 from ...module_utils.gate.site import DCGM_SECONDS
-from ...module_utils.slurm.hostlist import expand
-from ...module_utils.versions import parse_target
-from .job_options import parse_job_options
-from .shapes import as_mapping, as_text, as_words
-from .times import parse_duration, parse_moment
+from .command_line import extra_vars_problems, limit_problems, names_given
+from .shapes import unwrapped
+from .values import read_value
 
 ROLES = Path(__file__).resolve().parents[3] / "roles"
+LONE_ROLES = ("gpu_check", "nvidia_driver", "slurm_eager")
 _PREFIXES = ("driver_update_", "gpu_check_")
 # The playbooks work these out for themselves.
 ROLE_ONLY = (
@@ -33,9 +30,12 @@ ROLE_ONLY = (
     "gpu_check_settle_timeout",
     "gpu_check_must_pass",
 )
-# They would hide jobs from us, change ours, or change how Slurm prints times.
-_NOT_FOR_SLURM = re.compile(r"(SQUEUE|SBATCH|SCANCEL|SCONTROL)_.*|SLURM_CLUSTERS|SLURM_TIME_FORMAT|TZ|LC_ALL")
-_LONGEST_DURATION = 86400
+# The playbooks ignore each of the first, and whoever types it on their command line means the second.
+_TWINS = {
+    "slurm_eager_state": "driver_update_eager",
+    "slurm_eager_conf": "driver_update_slurm_conf",
+    **{f"nvidia_driver_{key}": f"driver_update_{key}" for key in ("version", "source", "flavour", "modules")},
+}
 # They may change without making a preflight stale.
 _PER_RUN = ("reset", "wait", "nodes", "slurm_name", "window_start", "window_end")
 
@@ -58,35 +58,78 @@ def options() -> dict[str, dict[str, Any]]:
     return {name: option for name, option in both.items() if name not in ROLE_ONLY}
 
 
-def read_settings(variables: Mapping[str, Any], render: Callable[[Any], Any]) -> dict[str, Any]:
+def read_settings(
+    variables: Mapping[str, Any], render: Callable[[Any], Any], extra_vars: Sequence[str] = ()
+) -> dict[str, Any]:
     """The settings under their names without the prefix, and what follows from them."""
-    given = {name: render(variables[name]) for name in options() if name in variables}
-    given = {name: value for name, value in given.items() if value is not None and value != ""}
-    problems = _misspellings(variables)
-    for name, value in list(given.items()):
-        try:
-            if name in _READERS:
-                given[name] = _READERS[name](value)
-            elif options()[name]["type"] == "list" and isinstance(value, str):
-                given[name] = [value]  # Ansible would split it at commas
-        except ValueError as error:
-            problems.append(f"{name}: {error}")
-            del given[name]
-    checked = ArgumentSpecValidator(options()).validate(given)
-    problems += checked.error_messages
-    settings = {}
-    for name, value in checked.validated_parameters.items():
-        key = name.removeprefix(_PREFIXES[0]).removeprefix(_PREFIXES[1])
-        try:
-            settings[key] = value if value is None else _converter(key)(value)
-        except (ValueError, TypeError) as error:
-            problems.append(f"{name}: {error}")
-    if problems:
-        raise SettingsError("\n".join(problems))
+    _refuse([*_command_line_problems(variables, extra_vars, _PREFIXES), *_twins(names_given(extra_vars))])
+    settings = _read_all(options(), variables, render, _misspellings(variables, options(), _PREFIXES))
+    _refuse(_contradictions(settings))
     host = str(variables["inventory_hostname"])
     addresses = [host, str(render(variables.get("ansible_host", host)))]
     controllers = variables.get("groups", {}).get("slurm_controller") or [None]
     return _complete(json.loads(json.dumps(settings)), addresses, controllers[0])
+
+
+def check_role(
+    role: str, variables: Mapping[str, Any], render: Callable[[Any], Any], extra_vars: Sequence[str] = ()
+) -> None:
+    """For a role that stands alone. Its play may have names of its own that begin like the role's."""
+    _refuse(_command_line_problems(variables, extra_vars, (f"{role}_",)))
+    _read_all(role_options(role), variables, render, _misspellings(variables, role_options(role), ()))
+
+
+def read_setting(name: str, value: object) -> Any:
+    role = next((role for role in ("driver_update", *LONE_ROLES) if name in role_options(role)), None)
+    if not role:
+        raise SettingsError(f"{name} is not a variable of ours.")
+    try:
+        return read_value(_key(name), role_options(role)[name], unwrapped(value))
+    except ValueError as error:
+        raise SettingsError(f"{name}: {error}") from error
+
+
+def _key(name: str) -> str:
+    return name.split("_", 2)[2]
+
+
+def _read_all(
+    specs: Mapping[str, Any], variables: Mapping[str, Any], render: Callable[[Any], Any], problems: Iterable[str]
+) -> dict[str, Any]:
+    given = render({name: variables[name] for name in specs if name in variables})
+    settings, problems = {}, list(problems)
+    for name, option in specs.items():
+        try:
+            settings[_key(name)] = read_setting(name, given.get(name, option.get("default")))
+        except SettingsError as error:
+            problems.append(str(error))
+    _refuse(problems)
+    return settings
+
+
+def _refuse(problems: Iterable[str]) -> None:
+    text = "\n".join(problems)
+    if text:
+        raise SettingsError(text)
+
+
+def _command_line_problems(
+    variables: Mapping[str, Any], extra_vars: Sequence[str], prefixes: tuple[str, ...]
+) -> list[str]:
+    return [*limit_problems(variables.get("ansible_limit")), *extra_vars_problems(extra_vars, prefixes)]
+
+
+def _twins(typed: set[str]) -> Iterator[str]:
+    for name, meant in _TWINS.items():
+        if name in typed and meant not in typed:
+            yield f"-e {name} is for its role alone, and would be ignored here. Set {meant} with -e."
+
+
+def _contradictions(settings: Mapping[str, Any]) -> Iterator[str]:
+    for option in settings["job_options"]:
+        name, _, value = option[2:].partition("=")
+        if name in ("account", "qos", "partition") and settings[f"job_{name}"] not in (None, value):
+            yield f"driver_update_job_options has {option}, and driver_update_job_{name} another. Keep one."
 
 
 def _complete(settings: dict[str, Any], addresses: list[str], controller: str | None) -> dict[str, Any]:
@@ -114,94 +157,18 @@ def _complete(settings: dict[str, Any], addresses: list[str], controller: str | 
     }
 
 
-def _misspellings(variables: Mapping[str, Any]) -> list[str]:
-    problems = []
+def _misspellings(variables: Mapping[str, Any], specs: Mapping[str, Any], reserved: tuple[str, ...]) -> Iterator[str]:
+    """Names that are nearly ours, and every other name that has a `reserved` prefix."""
     for name in variables:
-        if name not in options() and name not in ROLE_ONLY and not name.startswith(("ansible_", "_")):
-            ours = name.startswith(_PREFIXES)
-            known = [*options(), *ROLE_ONLY] if ours else options()
-            close = difflib.get_close_matches(name.lower(), known, 1, 0.6 if ours else 0.93)
-            if ours or close:
-                problems.append(f"{name} is not a variable of ours." + (f" Did you mean {close[0]}?" if close else ""))
-    return problems
-
-
-def _converter(key: str) -> Callable[[Any], Any]:
-    if key.endswith("timeout") or key == "poll_interval":
-        return _duration
-    if key.endswith("_tasks"):
-        return _task_file
-    if key.startswith("max_"):
-        return functools.partial(_budget, least=0 if key == "max_failures" else 1)
-    converters: dict[str, Callable[[Any], Any]] = {
-        "version": parse_target,
-        "window_start": parse_moment,
-        "window_end": parse_moment,
-        "slot": _slot,
-        "nodes": expand,
-        "devices": parse_devices,
-        "adoptable_reasons": _reasons,
-        "state_dir": _absolute,
-        "textfile_dir": _absolute,
-        "report_dir": lambda path: str(Path(path).expanduser().absolute()),
-    }
-    return converters.get(key, lambda value: value)
-
-
-def _duration(value: object) -> int:
-    seconds = parse_duration(value)
-    if not 1 <= seconds <= _LONGEST_DURATION:
-        raise ValueError(f"{value} is not between 1s and 24h.")
-    return seconds
-
-
-def _slot(value: object) -> int:
-    if str(value).strip().isdecimal():  # Slurm would read minutes, and Ansible seconds
-        raise ValueError(f"{value} needs a unit, as in 45m or 1h.")
-    return _duration(value)
-
-
-def _budget(value: object, least: int) -> str:
-    text = "".join(str(value).split())
-    percentage = re.fullmatch(r"[0-9]{1,3}(\.[0-9]+)?%", text) and 0 < float(text[:-1]) <= 100
-    if not percentage and not (re.fullmatch(r"[0-9]{1,6}", text) and int(text) >= least):
-        raise ValueError(f"{value!r} is neither a count of nodes, from {least} up, nor a percentage like 10%.")
-    return text
-
-
-def _task_file(path: str) -> str:
-    file = Path(path).expanduser().absolute()
-    if not file.is_file():
-        raise ValueError(f"there is no file {file}.")
-    return str(file)
-
-
-def _reasons(reasons: list[str]) -> list[str]:
-    if not all(reason.strip() for reason in reasons):
-        raise ValueError("an empty reason would adopt every drained node.")
-    return [" ".join(reason.split()) for reason in reasons]
-
-
-def _absolute(path: str) -> str:
-    if not path.startswith("/"):
-        raise ValueError(f"{path} is not an absolute path.")
-    return path
-
-
-def _environment(value: object) -> dict[str, str]:
-    environment = {name: as_text(text) for name, text in as_mapping(value).items()}
-    for name, text in environment.items():
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or not text.isprintable():
-            raise ValueError(f"{name}={text!r} cannot be in an environment.")
-        if _NOT_FOR_SLURM.fullmatch(name):
-            raise ValueError(
-                f"{name} would change what Slurm's commands do or print. For sbatch, use driver_update_job_options."
-            )
-    return environment
-
-
-_READERS: dict[str, Callable[[Any], Any]] = {
-    "driver_update_job_options": parse_job_options,
-    "driver_update_ignore_reservations": as_words,
-    "driver_update_slurm_env": _environment,
-}
+        if name in specs or name in ROLE_ONLY or name.startswith(("ansible_", "_")):
+            continue
+        plain = re.sub(r"[-. ]", "_", re.sub(r"[^ -~]", "", name).strip()).lower()
+        ours = plain.startswith(reserved)
+        close = difflib.get_close_matches(plain, [*specs, *ROLE_ONLY] if ours else specs, 1, 0.6 if ours else 0.93)
+        if ours or close:
+            shown = name if name.isascii() else ascii(name)
+            yield f"{shown} is not a variable of ours." + (f" Did you mean {close[0]}?" if close else "")
+        elif name in ("driver_update", *LONE_ROLES) and isinstance(variables[name], Mapping):
+            inner = [f"{name}_{key}" for key in variables[name]]
+            if inner and set(inner) <= set(specs):
+                yield f"Settings are not nested under {name}. Write each with its whole name, as in {inner[0]}."

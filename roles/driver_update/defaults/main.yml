@@ -5,7 +5,7 @@
 # source, and keeps that version.
 driver_update_version: null
 
-# Only these nodes, as a Slurm host range such as `gpu[01-08]`.
+# Only these nodes, as a Slurm host range such as `gpu[01-08]`, or a list. An empty one is refused.
 driver_update_nodes: null
 
 # Whether to wait for jobs and for the window. With `false`, do what can be done now and exit.
@@ -24,7 +24,7 @@ driver_update_max_reserved: "50%"
 # Failed nodes after which no new node starts.
 driver_update_max_failures: 1
 
-# No node starts before this. `"22:00"`, `"22:00 Europe/Berlin"`, an ISO time, or `4h` from now.
+# No node starts before this. `"22:00"`, `"Sat 08:00 Europe/Berlin"`, an ISO date or time, `now`, or `4h` from now.
 driver_update_window_start: null
 
 # No node starts unless its slot ends by this. A time as for the start, or `4h` after the start.
@@ -45,7 +45,7 @@ driver_update_power_up: false
 # With `false`, empty nodes by draining them. The probe's job then needs `driver_update_reservation`.
 driver_update_use_reservations: true
 
-# A node whose drain reason starts with one of these is updated, and resumed if it passes.
+# A list. A node whose drain reason starts with one of these is updated, and resumed if it passes. Empty means none.
 driver_update_adoptable_reasons: ["Kill task failed"]
 
 # The host that runs Slurm commands and keeps the rollout's state. By default, the first host of the group

@@ -9,8 +9,8 @@ argument_specs:
           Required for an update: a branch (`"580"`) or a full version, in quotes. A branch is resolved once for each
           OS and source, and keeps that version.
       driver_update_nodes:
-        type: str
-        description: Only these nodes, as a Slurm host range such as `gpu[01-08]`.
+        type: raw
+        description: Only these nodes, as a Slurm host range such as `gpu[01-08]`, or a list. An empty one is refused.
       driver_update_wait:
         type: bool
         default: true
@@ -35,7 +35,9 @@ argument_specs:
         description: Failed nodes after which no new node starts.
       driver_update_window_start:
         type: raw
-        description: No node starts before this. `"22:00"`, `"22:00 Europe/Berlin"`, an ISO time, or `4h` from now.
+        description: >-
+          No node starts before this. `"22:00"`, `"Sat 08:00 Europe/Berlin"`, an ISO date or time, `now`, or `4h` from
+          now.
       driver_update_window_end:
         type: raw
         description: No node starts unless its slot ends by this. A time as for the start, or `4h` after the start.
@@ -60,10 +62,11 @@ argument_specs:
         default: true
         description: With `false`, empty nodes by draining them. The probe's job then needs `driver_update_reservation`.
       driver_update_adoptable_reasons:
-        type: list
-        elements: str
+        type: raw
         default: [Kill task failed]
-        description: A node whose drain reason starts with one of these is updated, and resumed if it passes.
+        description: >-
+          A list. A node whose drain reason starts with one of these is updated, and resumed if it passes. Empty means
+          none.
       driver_update_slurm_host:
         type: str
         description: >-

@@ -22,7 +22,7 @@ gpu_check_simulate_bug: false
 # The longest that the probe, or one of the site's checks, may take.
 gpu_check_timeout: "5m"
 
-# The site's own checks, as command lines that run as root and must exit 0.
+# The site's own checks, as command lines that run as root and must exit 0. Preflight looks for their programs.
 gpu_check_commands: []
 
 # The level of `dcgmi diag` to add to the gate. 0 is none. One of `0`, `1`, `2`, `3`, `4`.

@@ -37,7 +37,8 @@ argument_specs:
         type: list
         elements: str
         default: []
-        description: The site's own checks, as command lines that run as root and must exit 0.
+        description: >-
+          The site's own checks, as command lines that run as root and must exit 0. Preflight looks for their programs.
       gpu_check_dcgm_level:
         type: int
         default: 0

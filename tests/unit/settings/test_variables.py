@@ -4,9 +4,14 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.settings.variables import (
     ROLES,
     SettingsError,
+    check_role,
+    options,
+    read_setting,
     read_settings,
     role_options,
 )
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tools import variables_page
 
@@ -38,6 +43,31 @@ def read(text, host="gpu1"):
         ("driver_update_slurm_env: SLURM_CONF=/etc/b.conf", "slurm_env", {"SLURM_CONF": "/etc/b.conf"}),
         ("driver_update_slurm_env: {SLURM_CONF: /etc/b.conf}", "slurm_env", {"SLURM_CONF": "/etc/b.conf"}),
         ("driver_update_slurm_env:", "slurm_env", {}),
+        ("driver_update_version: 580.105.08-1", "version", "580.105.08"),
+        ("driver_update_version: 3:570.10-1.el9", "version", "570.10"),
+        ("driver_update_nodes:", "nodes", None),
+        ("driver_update_nodes: [a, 'gpu[1,3]']", "nodes", ["a", "gpu1", "gpu3"]),
+        ("driver_update_nodes: a b, c", "nodes", ["a", "b", "c"]),
+        ("driver_update_nodes: '[a,b]'", "nodes", ["a", "b"]),
+        ("driver_update_nodes: '[1-2]gpu'", "nodes", ["1gpu", "2gpu"]),
+        ("driver_update_window_start: 2027-03-06", "window_start", "2027-03-06"),
+        ("driver_update_slot: 01:30:00", "slot", 5400),
+        ("driver_update_slot: 1:30:00", "slot", 5400),
+        ("driver_update_reboot_timeout: 1200", "reboot_timeout", 1200),
+        ("driver_update_reboot_timeout: 20s", "reboot_timeout", 20),
+        ("driver_update_poll_interval: 2", "poll_interval", 2),
+        ("driver_update_flavour: Open", "flavour", "open"),
+        ("driver_update_adoptable_reasons:", "adoptable_reasons", []),
+        ("driver_update_adoptable_reasons: ''", "adoptable_reasons", []),
+        ("driver_update_adoptable_reasons: '[]'", "adoptable_reasons", []),
+        ("driver_update_adoptable_reasons: ['a, b', c]", "adoptable_reasons", ["a, b", "c"]),
+        ("{}", "adoptable_reasons", ["Kill task failed"]),
+        ("""gpu_check_commands: '["/bin/true", "a b"]'""", "commands", ["/bin/true", "a b"]),
+        ("""gpu_check_commands: "[ 'a', 'b' ]" """, "commands", ["a", "b"]),
+        ("gpu_check_commands: '[ -e /x ]'", "commands", ["[ -e /x ]"]),
+        ("""gpu_check_commands: '[ "$A" = "b" ]'""", "commands", ['[ "$A" = "b" ]']),
+        ("gpu_check_commands: '[[ -e /x ]] && y'", "commands", ["[[ -e /x ]] && y"]),
+        ("""gpu_check_devices: '["0000:07:00.0"]'""", "devices", ["00000000:07:00.0"]),
         ("driver_updates_seen_by_site: 3", "wait", True),
     ],
 )
@@ -62,6 +92,35 @@ def test_settings_as_people_type_them(typed, key, value):
         ("driver_update_job_options: [--hold]", "driver_update_job_options: --hold cannot be set"),
         ("driver_update_slurm_env: {SQUEUE_USERS: me}", "would change what Slurm's commands do"),
         ("driver_update_slurm_env: /etc/slurm.conf", "not a mapping"),
+        ("driver_update_nodes: ''", "it is empty"),
+        ("driver_update_nodes: ' '", "it is empty"),
+        ("driver_update_nodes: []", "names no node"),
+        ("driver_update_nodes: ['']", "names no node"),
+        ("driver_update_nodes: ','", "names no node"),
+        ("driver_update_nodes: '[]'", "names no node"),
+        ("driver_update_nodes: gpu[]", "not a range"),
+        ("driver_update_nodes: no", "Put it in quotes"),
+        ("driver_update_window_end: ''", "it is empty"),
+        ("driver_update_reservation: ''", "it is empty"),
+        ("driver_update_wait: ''", "it is empty"),
+        ("driver_update_version: 580-open", "not a driver branch"),
+        ("driver_update_reboot_timeout: 20", "20m or 20s"),
+        ("gpu_check_timeout: '10'", "10m or 10s"),
+        ("driver_update_slot: '01:30'", "hours and minutes, or"),
+        ("driver_update_max_unavailable: 1 0", "neither a count"),
+        ("driver_update_job_account: 0123", "a number: 83. Put it in quotes"),
+        ("driver_update_reservation: 2027-03-06", "a date"),
+        ("driver_update_job_qos: on", "true or false"),
+        ("driver_update_adoptable_reasons: A, B", "one entry or several"),
+        ("driver_update_adoptable_reasons: [NHC: ecc]", "a mapping"),
+        ("driver_update_state_dir: '/srv/state # shared'", "has a comment"),
+        ("{driver_update_job_options: -p a, driver_update_job_partition: b}", "Keep one"),
+        ("gpu_check_commands: |\n  a\n  b", "one entry or several"),
+        ("""gpu_check_commands: '["/bin/true"'""", "begins like a list"),
+        ("gpu_check_devices: [0000:07:00.0]", "Put it in quotes"),
+        ("gpu_check_dcgm_level: yes", "not a whole number"),
+        ("driver-update-nodes: a", "Did you mean driver_update_nodes"),
+        ("driver_update: {nodes: a}", "not nested"),
         ("driver_update_max_unavailible: 3", "Did you mean driver_update_max_unavailable"),
         ("drive_update_window_end: 4h", "Did you mean driver_update_window_end"),
         ("gpu_check_must_pas: true", "Did you mean gpu_check_must_pass"),
@@ -103,3 +162,45 @@ def test_a_roles_defaults_satisfy_its_spec(role):
     defaults, spec = yaml.safe_load((ROLES / role / "defaults/main.yml").read_text()), role_options(role)
     assert ArgumentSpecValidator(spec).validate(defaults).error_messages == []
     assert {name: defaults.get(name) for name in spec} == {name: spec[name].get("default") for name in spec}
+
+
+@pytest.mark.parametrize("role", sorted(folder.name for folder in ROLES.iterdir()))
+def test_every_setting_has_a_reader(role):
+    for name in role_options(role):
+        with pytest.raises(SettingsError, match=name):
+            read_setting(name, [[{"neither": None}]])
+
+
+@pytest.mark.parametrize(
+    ("role", "typed", "cause"),
+    [
+        ("gpu_check", "gpu_check_comands: [a]", "Did you mean gpu_check_commands"),
+        ("nvidia_driver", "nvidia_driver_timeout: 30", "needs a unit"),
+        ("slurm_eager", "slurm_eager_state: off", "Put it in quotes"),
+    ],
+)
+def test_a_role_that_stands_alone_minds_only_its_own_settings(role, typed, cause):
+    others = {f"{role}_result": {}, "driver_update_nodes": ""}
+    check_role(role, others, lambda value: value)
+    with pytest.raises(SettingsError, match=cause):
+        check_role(role, {**others, **yaml.safe_load(typed)}, lambda value: value)
+
+
+TEXT = st.text("[]{}'\",:=-~/ \n\x00a1%", max_size=8)
+VALUES = st.recursive(
+    st.one_of(st.none(), st.booleans(), st.integers(), st.floats(), st.dates(), TEXT),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(TEXT, inner, max_size=2),
+    max_leaves=3,
+)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=200)
+@given(VALUES)
+def test_any_value_is_read_or_refused_by_name_and_only_null_selects_every_node(value):
+    for name in options():
+        try:
+            result = read_setting(name, value)
+        except SettingsError as error:
+            assert str(error).startswith(name)
+        else:
+            assert result or value is None or name != "driver_update_nodes"
