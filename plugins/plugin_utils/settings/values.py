@@ -20,6 +20,8 @@ from .times import parse_moment
 _LONGEST_DURATION = 86400
 # An empty one must not lift the limit that it was meant to set.
 _LIMITS = ("nodes", "window_start", "window_end", "reservation")
+_COMMENT = re.compile(r"""^[^"']*\s[#;](?![0-9])""")  # "ticket #12" is none
+_FOR_THE_SHELL = ("commands", "python")
 # They would hide jobs from us, change ours, or change how Slurm prints times.
 _NOT_FOR_SLURM = re.compile(r"(SQUEUE|SBATCH|SCANCEL|SCONTROL)_.*|SLURM_CLUSTERS|SLURM_TIME_FORMAT|TZ|LC_ALL")
 
@@ -32,6 +34,8 @@ def read_value(key: str, option: Mapping[str, Any], value: object) -> Any:
         return []
     if blank and (key in _LIMITS or default not in (None, [], {})):
         raise ValueError("it is empty. Give it a value, or leave it out.")
+    if key not in _FOR_THE_SHELL and isinstance(value, str) and _COMMENT.search(value) and as_list(value) is None:
+        raise ValueError(f"{value!r} ends in a comment, which an INI file keeps. Put it on a line of its own.")
     if blank or value is None:
         value = default
     if value is None:
@@ -124,8 +128,8 @@ def _environment(value: object) -> dict[str, str]:
 
 def _path(value: object) -> str:
     path = as_text(value)
-    if re.search(r"\s[#;]", path) or not path.isprintable():  # an INI inventory keeps a comment in the value
-        raise ValueError(f"{path!r} has a comment or an invisible character in it. Write only the path.")
+    if not path.isprintable():
+        raise ValueError(f"{path!r} has an invisible character in it.")
     return path
 
 
