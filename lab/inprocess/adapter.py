@@ -95,7 +95,10 @@ class Controller:
     def _update(self) -> Fork:
         roster = self._roster
         self._holders = (yield from self._ask("holders"))["holders"]
-        opened = yield from self._ask("open", {"nodes": [member.settings for member in roster.members.values()]})
+        request = {"nodes": [member.settings for member in roster.members.values()]}
+        give_up = self._run.clock.now + self.settings["reboot_timeout"]
+        while (opened := (yield from self._ask("open", request)))["waking"] and self._run.clock.now < give_up:
+            yield self.settings["poll_interval"]
         roster.opened(opened)
         tasks: dict[str, Answer] = {name: {} for name in self._machines}
         preparing = [name for name, member in roster.members.items() if member.todo == "prepare"]

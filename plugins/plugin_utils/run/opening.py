@@ -76,7 +76,7 @@ def open_rollout(task: Task) -> dict[str, Any]:
     task.fleet = _fleet_settings(task, list(settings.values()) or [task.fact("settings")])
     task.dead_runs = dead_among(task.ask("holders", {})["holders"])
     roster = Roster.of(settings, context.CLIARGS.get("forks") or 1, task.fleet["wait"])
-    opened = task.ask("open", {"nodes": [member.settings for member in roster.members.values()]})
+    opened = _open(task, roster)
     roster.opened(opened)
     prepare = {
         host: {"accepted_version": member.accepted_version or "", "gpus": member.gpus}
@@ -88,6 +88,19 @@ def open_rollout(task: Task) -> dict[str, Any]:
         reporting.refresh(task, roster)
     known = {key: opened[key] for key in ("resolved", "health_check_program")}
     return run_fact(task, roster, prepare=prepare, **known)
+
+
+def _open(task: Task, roster: Roster) -> dict[str, Any]:
+    """Nodes that Slurm is waking get the time of a reboot. One that needs more is found unreachable."""
+    request = {"nodes": [member.settings for member in roster.members.values()]}
+    opened = task.ask("open", request)
+    if opened["waking"]:
+        task.say("fleet", f"waking {len(opened['waking'])} nodes")
+    give_up = time.monotonic() + task.fact("settings")["reboot_timeout"]
+    while opened["waking"] and time.monotonic() < give_up:
+        time.sleep(task.fleet["poll_interval"])
+        opened = task.ask("open", request, patient=True)
+    return opened
 
 
 def _fleet_settings(task: Task, settings: list[Facts]) -> Facts:
