@@ -16,7 +16,7 @@ passed, and a dotted one a step that failed. A step that the node does not need 
 
 ```mermaid
 flowchart TD
-    waiting --> draining --> check_before
+    waiting --> draining --> try_job
 {arrows}
     undo{{can it be undone?}} -->|yes: the same steps, back to what it ran| install
     undo -->|no| hold
@@ -27,13 +27,14 @@ flowchart TD
 | State | The node |
 |---|---|
 | `waiting` | Runs jobs, perhaps under a reservation of ours |
-| `draining` | Is drained by us, and still has jobs |
-| A step | Is taken: drained, reserved and empty. For `run_job` it is resumed inside our reservation |
+| `draining` | Starts no new job, and still has some. Our reservation closes it, or our drain where reservations are off |
+| A step | Is taken: drained, reserved and empty. For `try_job` and `run_job` it is resumed inside our reservation |
 | `tidy`, `in_service` | Runs jobs again. In `tidy`, a run has yet to remove its package copies |
 | `held` | Stays out of service until a run finds that it passes |
 
 The diagram leaves out these cases:
 
+- `try_job` makes sure that Slurm would start the probe's job. It runs [a trial job](site.md#the-trial-job) only if needed.
 - A node whose first check could not run, or whose install could not begin, goes to `give_back`.
 - A node is held and not rolled back if its failure says nothing about the change: it had the same fault before, or
   somebody else drained it, or the probe was killed. It is also held if it fails on the way back.

@@ -250,6 +250,8 @@ class Journey:
             return Wait(trouble)
         elif trouble:
             self.record(results.failed(Finding("not_resumed", "fail", f"it passed, but {trouble}", "Look at slurmd.")))
+        elif self.site.job_gate and probe_job.is_clearing_our_reason(self.node, self.host):
+            return Wait("an empty job, which clears our reason")
         else:
             self.node.unreserve()
             self._accept()

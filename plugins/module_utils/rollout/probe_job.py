@@ -20,6 +20,7 @@ from .slurm_node import SlurmNode
 
 TRIAL = "#!/bin/sh\n"
 _LONGEST_TRIAL = 180  # a few cycles of Slurm's schedulers
+_LONGEST_CLEARING = 90
 # Why a job pends when the trouble is with the node, and not with the site's rules.
 _NODES_TROUBLE = ("ReqNodeNotAvail", "launch failed", "Nodes required")
 _TOO_MANY_JOBS = ("MaxSubmit", "GrpSubmit")
@@ -101,6 +102,20 @@ def watch(node: SlurmNode, host: NodeSettings) -> Result | str:
         return _not_started(f"it was still pending, with the reason {why}", action)
     message = f"the probe's job did not run: it was still {state} {why} at its deadline"
     return failed(Finding("job_did_not_run", "fail", message, "Look at slurmd's log, and at the Prolog."), True)
+
+
+def is_clearing_our_reason(node: SlurmNode, host: NodeSettings) -> bool:
+    """Where a reason outlasts the resume it would hide Slurm's next one, and only a job's start removes it."""
+    if node.context.now > (node.journal.began or 0) + _LONGEST_CLEARING:
+        node.cancel_jobs(host.user)
+        return False
+    if node.context.slurm.probe_jobs(node.name, host.user):
+        return True
+    state = node.read()
+    if state.reason != slurm_node.LEFT_AFTER_RESUME:
+        return not slurm_node.is_schedulable(state)  # its Epilog may have failed just now
+    job = request(node, host)
+    return isinstance(job, JobRequest) and start(node, job, TRIAL) is None
 
 
 def _not_started(why: str, action: str) -> Result:

@@ -29,7 +29,7 @@ _SLURM_USER = "slurm"
 _REGISTERED_WRONGLY = "Invalid registration: read slurmd's log"
 REASON_PREFIX = "gpufleet: "
 # Slurm may keep it after our resume, and then shows it for a drain of its own. It never counts as ours.
-LEFT_AFTER_RESUME = "resumed by gpufleet. If the node is closed now, slurmctld's log says why"
+LEFT_AFTER_RESUME = "gpufleet resumed this node. If it is closed now, slurmctld's log says why"
 _REASON_LENGTH = 400
 _REASONS_KEPT = 4  # a slurmctld that is killed comes back with an earlier one
 

@@ -23,6 +23,15 @@ def test_nor_if_its_job_got_in_just_before_we_took_the_node(fleet):
     assert (fleet.play().outcomes, fleet.reason(A), fleet.times("drain")) == (["skipped"], "Epilog error", [])
 
 
+def test_an_updated_node_keeps_no_reason_of_ours_to_hide_slurms_next(new_fleet, release):
+    fleet = new_fleet(release=release)
+    assert (fleet.play().outcomes, fleet.reason(A)) == (["updated"], "")
+    fleet.clock.advance(MINUTE)
+    fleet[A].crash()
+    fleet.clock.advance(2 * MINUTE)
+    assert fleet.reason(A) == "Node unexpectedly rebooted"
+
+
 def test_a_drain_of_slurms_under_the_reason_that_our_resume_left_is_not_ours(new_fleet):
     fleet = new_fleet(release="24.11")
     fleet.submit(A, HOUR, 0)
