@@ -1,4 +1,10 @@
 ---
+- name: Check the settings
+  gpufleet.driver.rollout:
+    step: settings
+    purpose: nvidia_driver
+  tags: [nvidia_driver]
+
 - name: Prepare, install, roll back or clean the driver's packages
   gpufleet.driver.driver_packages:
     state: "{{ nvidia_driver_state }}"

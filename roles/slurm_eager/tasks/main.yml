@@ -1,4 +1,10 @@
 ---
+- name: Check the settings
+  gpufleet.driver.rollout:
+    step: settings
+    purpose: slurm_eager
+  tags: [slurm_eager]
+
 - name: Apply or remove the mitigation
   gpufleet.driver.slurm_eager:
     state: "{{ slurm_eager_state }}"
