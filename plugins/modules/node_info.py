@@ -41,6 +41,12 @@ driver_version:
   description: The version of the loaded driver, or null.
   returned: always
   type: str
+eager:
+  description:
+    - Whether new Slurm jobs get EAGER from M(gpufleet.driver.slurm_eager), as V(on) or V(off).
+    - V(not_hooked) if it was asked for, but the TaskProlog lacks its line. Null if that could not be read.
+  returned: always
+  type: str
 """
 
 import platform
@@ -49,6 +55,7 @@ from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.common.sys_info import get_distribution, get_distribution_version
+from ansible_collections.gpufleet.driver.plugins.module_utils.eager import mitigation
 from ansible_collections.gpufleet.driver.plugins.module_utils.gpu import host
 
 
@@ -66,6 +73,7 @@ def main() -> None:
         os=f"{get_distribution()} {get_distribution_version()} {platform.machine()}".lower(),
         gpu_model=gpu_model(),
         driver_version=host.loaded_version(),
+        eager=mitigation.state(),
     )
 
 

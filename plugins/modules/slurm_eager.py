@@ -13,6 +13,7 @@ description:
   - One line is added to the site's TaskProlog if that is a shell script of the node's own. Otherwise a TaskProlog that
     calls the site's is added to the node's own C(slurm.conf).
   - A shared or configless C(slurm.conf) is never edited. A finding then gives the lines to add.
+  - Nothing is added to a host that has no NVIDIA GPU, which passes, or no slurmd, which does not.
 author: The gpufleet.driver maintainers (@gpufleet)
 attributes:
   check_mode:
@@ -44,7 +45,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 passed:
-  description: Whether new jobs now get what O(state) says.
+  description: Whether new jobs now get what O(state) says, or the host has no GPU. In check mode, whether they would.
   returned: success
   type: bool
 findings:
@@ -52,6 +53,14 @@ findings:
   returned: success
   type: list
   elements: dict
+eager:
+  description: Whether new jobs get EAGER now, as in M(gpufleet.driver.node_info). Check mode leaves it as it was.
+  returned: success
+  type: str
+driver_version:
+  description: The version of the loaded driver, or null.
+  returned: success
+  type: str
 """
 
 from pathlib import Path
@@ -59,8 +68,9 @@ from pathlib import Path
 from ansible.module_utils.basic import AnsibleModule
 from ansible_collections.gpufleet.driver.plugins.module_utils.eager import slurm_conf
 from ansible_collections.gpufleet.driver.plugins.module_utils.eager.diff import MitigationWithDiff
+from ansible_collections.gpufleet.driver.plugins.module_utils.eager.mitigation import state
 from ansible_collections.gpufleet.driver.plugins.module_utils.findings import passed
-from ansible_collections.gpufleet.driver.plugins.module_utils.gpu.host import nvidia_pci_devices
+from ansible_collections.gpufleet.driver.plugins.module_utils.gpu.host import loaded_version, nvidia_pci_devices
 from ansible_collections.gpufleet.driver.plugins.module_utils.storage import StorageError
 
 
@@ -85,6 +95,8 @@ def main() -> None:
         changed=mitigation.changed,
         passed=passed(mitigation.findings),
         findings=[one.to_dict() for one in mitigation.findings],
+        eager=state(conf),
+        driver_version=loaded_version(),
         **({"diff": mitigation.diff} if module._diff else {}),  # it may hold all of slurm.conf
     )
 

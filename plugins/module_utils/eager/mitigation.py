@@ -15,13 +15,25 @@ from pathlib import Path
 
 from .. import process, storage
 from ..findings import Finding
-from . import slurm_conf
+from . import needs, slurm_conf
 
 FLAG = storage.NODE_FOLDER / "eager"
 HOOK = f"if [ -e {FLAG} ]; then echo 'export CUDA_MODULE_LOADING=EAGER'; fi # gpufleet.driver"
 _WRAPPER_NAME = "gpufleet-task-prolog"
 _MARK = " # gpufleet.driver\n"
 _SHELL_SCRIPT = re.compile(rb"#!\s*(?:/usr/bin/env\s+|\S*/)(?:ba|da|k|z)?sh\b[^\n]*\n")
+
+
+def state(conf: Path | None = None) -> str | None:
+    """Whether new jobs get EAGER: on, off, or not_hooked if no TaskProlog heeds the flag. None if it cannot be read."""
+    try:
+        if not FLAG.exists():
+            return "off"
+        conf = conf or slurm_conf.find()
+        prolog = conf and slurm_conf.task_prolog(conf)
+        return "on" if prolog and bytes(FLAG) in Path(prolog).read_bytes() else "not_hooked"
+    except OSError:
+        return None
 
 
 @dataclass
@@ -32,24 +44,20 @@ class Mitigation:
     findings: list[Finding] = field(default_factory=list)
 
     def apply(self) -> None:
-        if not self.dry_run:
-            storage.trusted_folder(FLAG.parent)
-        self._write(FLAG, b"", 0o644)
-        if not self.conf:
-            self._cannot_hook("no slurm.conf was found on the node", None)
-            return
-        prolog = slurm_conf.task_prolog(self.conf)
-        script = Path(prolog).read_bytes() if prolog else b""
-        shebang = _SHELL_SCRIPT.match(script)
-        if bytes(FLAG) in script:
-            return
-        if prolog and shebang and slurm_conf.is_own(Path(prolog)):
-            # At the top, since the script may leave early.
-            self._rewrite(Path(prolog), shebang[0] + f"{HOOK}\n".encode() + script[shebang.end() :])
-        elif slurm_conf.is_own(self.conf):
-            self._add_wrapper(self.conf, prolog)
+        obstacle = needs.obstacle()
+        if obstacle:
+            self.findings.append(obstacle)
+        elif not self.conf:
+            message = "jobs do not get EAGER: no slurm.conf was found on the node, so nothing was changed"
+            action = "Start slurmd, or name the file in driver_update_slurm_conf (for the role, slurm_eager_conf)."
+            self.findings.append(Finding("eager_no_conf", "fail", message, action))
         else:
-            self._cannot_hook(f"{self.conf} is shared with other nodes, or served by the controller", prolog)
+            storage.trusted_folder(next(folder for folder in FLAG.parents if folder.exists()))
+            self._hook(self.conf)
+            # Last, so that an error leaves none. Where the site must add the hook, the flag waits for it.
+            if not self.dry_run:
+                storage.trusted_folder(FLAG.parent)
+            self._write(FLAG, b"", 0o644)
 
     def remove(self) -> None:
         if FLAG.exists():
@@ -64,6 +72,20 @@ class Mitigation:
             self._drop_line(self.conf, f"TaskProlog={prolog}{_MARK}")
         elif prolog and os.path.exists(prolog):
             self._drop_line(Path(prolog), f"{HOOK}\n")
+
+    def _hook(self, conf: Path) -> None:
+        prolog = slurm_conf.task_prolog(conf)
+        script = Path(prolog).read_bytes() if prolog else b""
+        shebang = _SHELL_SCRIPT.match(script)
+        if bytes(FLAG) in script:
+            return
+        if prolog and shebang and slurm_conf.is_own(Path(prolog)):
+            # At the top, since the script may leave early.
+            self._rewrite(Path(prolog), shebang[0] + f"{HOOK}\n".encode() + script[shebang.end() :])
+        elif slurm_conf.is_own(conf):
+            self._add_wrapper(conf, prolog)
+        else:
+            self._cannot_hook(f"{conf} is shared with other nodes, or served by the controller", prolog)
 
     def _add_wrapper(self, conf: Path, prolog: str | None) -> None:
         # Beside slurm.conf, so that whatever restores one to an older state restores the other.
