@@ -37,7 +37,7 @@ def measure(browser: Browser, folder: Path, nodes: int) -> bool:
 
 
 def take_picture(browser: Browser, folder: Path, picture: Path) -> None:
-    browser.open(write_report(folder, simulated_state(12), finished=True).as_uri(), width=1180, height=1280)
+    browser.open(write_report(folder, simulated_state(12), finished=True).as_uri(), width=1180, height=1340)
     picture.write_bytes(browser.screenshot())
 
 

@@ -33,7 +33,13 @@ def simulated_state(nodes: int, seed: int = 0) -> dict[str, Any]:
     journals = [_journal(number, hours, now, chance) for number in range(nodes)]
     idle = {journal["name"]: chance.randrange(4000) for journal in journals if journal["events"]}
     rollout = Rollout(started=START, idle_gpu_seconds=idle)
-    return {"now": now, "rollout": asdict(rollout), "journals": journals}
+    return {
+        "now": now,
+        "rollout": asdict(rollout),
+        "journals": journals,
+        "gpu_nodes": [*(journal["name"] for journal in journals), "spare1", "spare2"],
+        "seen": {"spare1": {"eager": {"value": "on", "at": START - 5 * 86400}}},
+    }
 
 
 def _journal(number: int, hours: float, now: int, chance: random.Random) -> dict[str, Any]:
@@ -60,6 +66,7 @@ def _journal(number: int, hours: float, now: int, chance: random.Random) -> dict
         if "check" in step:
             sick = failed and (step == "check_after" or (outcome == "held" and step != "check_before"))
             journal["results"][step] = _check(name, NEW if step == "check_after" else OLD, sick, slow, chance)
+            journal["results"][step]["mitigated"] = outcome == "held"
     events.append({"at": at, "step": outcome, "text": ""})
     journal["changes"][0]["packages"] = [{"name": each, "from": f"{OLD}-1", "to": f"{NEW}-1"} for each in _PACKAGES]
     if failed:

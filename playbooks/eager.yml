@@ -33,7 +33,7 @@
       ignore_errors: true # noqa: ignore-errors (the table tells)
 
     - name: Tell what came of it
-      gpufleet.driver.diagnosis:
+      gpufleet.driver.rollout_notes:
         step: tell_of_eager
         result: "{{ gpufleet_eager }}"
 
@@ -41,7 +41,9 @@
   hosts: "{{ groups.get('gpu_nodes', groups.all) or 'localhost' }}"
   gather_facts: false
   tasks:
-    - name: Sum up
-      gpufleet.driver.diagnosis:
-        step: sum_up
+    - name: Note it on the Slurm host, for status.yml, and sum up
+      gpufleet.driver.rollout_notes:
+        step: sum_up_eager
+      delegate_to: "{{ ansible_facts.gpufleet_settings.asked_host }}"
+      become: true
       run_once: true # noqa: run-once[task]

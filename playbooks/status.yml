@@ -15,3 +15,10 @@
         step: status
       delegate_to: "{{ ansible_facts.gpufleet_settings.slurm_host }}"
       become: true
+      register: _gpufleet_status
+
+    - name: Publish the results, which AWX keeps as the job's artifacts
+      ansible.builtin.set_stats:
+        data:
+          gpufleet_results: "{{ _gpufleet_status.stats }}"
+        aggregate: false

@@ -109,6 +109,9 @@ class Controller:
                 yield from self._pass()
             self._tell_verdicts()
             yield from self._poll(patient=False)
+            current = (name for name, told in self._run.told.items() if told.outcome == "current")
+            infos = {name: tasks[name]["info"] for name in current if roster.members[name].accepted_version}
+            yield from self._ask("note_current", {"nodes": infos, "since": roster.since})
         yield from self._status()
         self._tell_verdicts()
 
@@ -202,6 +205,9 @@ class Controller:
         if step["name"] in ("resume", "hold"):
             steps[name] = yield from self._advance(name, {"told_to": step["name"]})
         elif step["verdict"]:
+            if step["name"] == "evidence":
+                with contextlib.suppress(_CallFailed):
+                    yield from self._ask("keep_evidence", {"name": name, "collected": None})
             lost = step["name"] == "tidy" and "unreachable" in (yield from modules.clean(machine))
             steps[name] = next_step.following({**step, "name": None, "then": []} if lost else step, self.settings)
         else:

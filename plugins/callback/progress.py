@@ -94,5 +94,5 @@ class CallbackModule(Default):  # type: ignore[misc]
             super().v2_playbook_on_no_hosts_remaining()
 
     def v2_playbook_on_stats(self, stats: Any) -> None:
-        if not self._in_our_play:
+        if not self._in_our_play or self.get_option("show_custom_stats"):
             super().v2_playbook_on_stats(stats)

@@ -21,7 +21,8 @@ options:
     description: What to do.
     type: str
     required: true
-    choices: [open, admit, refuse, poll, advance, advance_some, status, holders, abort, reserve, release]
+    choices: [open, admit, refuse, poll, advance, advance_some, status, holders, abort, reserve, release,
+      note_current, note_eager, keep_evidence, kept_evidence]
   body:
     description: The fleet's settings, the calling run and the request, as JSON.
     type: str

@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from typing import Any, Callable, Mapping
 
-from ..slurm.client import Slurm
-from . import abort, check_reservation, fleet_pass, preflight, select_nodes
+from ..slurm.client import Slurm, SlurmError
+from . import abort, check_reservation, fleet_pass, kept_evidence, preflight, seen, select_nodes
 from .context import Context
 from .journey import Journey, Wait
 from .model import Verdict, journal_to_record
@@ -14,6 +14,7 @@ from .settings import FleetSettings, NodeSettings, pick
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 3.0
 _FOR_A_CHECK = ("reserve", "release")
+_ONLY_READ = ("status", "holders", "kept_evidence")
 _TAKEN_OVER = Verdict(
     "updating", "this run's claim on the node had ended, and another run has taken it over", "Run again to carry on."
 )
@@ -26,7 +27,7 @@ def call(
         return _for_a_check(name, settings, request, check_mode)
     began = time.monotonic()
     while True:
-        context = Context.of(settings, run, read_only=check_mode or name in ("status", "holders"))
+        context = Context.of(settings, run, read_only=check_mode or name in _ONLY_READ)
         with context.store.locked():
             context.now = int(time.time())
             answer = _CALLS[name](context, request)
@@ -74,7 +75,37 @@ def _status(context: Context, request: Mapping[str, Any]) -> dict[str, Any]:
     journals = [journal_to_record(journal) for journal in store.journals().values()]
     for journal in journals:
         journal["changes"] = [{**change, "plan": None} for change in journal["changes"]]
-    return {"state": {"now": context.now, "rollout": vars(store.rollout()), "journals": journals}}
+    stored = {"rollout": vars(store.rollout()), "journals": journals, "seen": store.seen()}
+    evidence = {name: sorted(sizes) for name, sizes in store.evidence_sizes().items()}
+    return {"state": {"now": context.now, **stored, "evidence": evidence, **_gpu_nodes(context.slurm)}}
+
+
+def _gpu_nodes(slurm: Slurm) -> dict[str, Any]:
+    """The stored state is needed most when slurmctld is down."""
+    try:
+        return {"gpu_nodes": [node.name for node in slurm.nodes().values() if node.gpus], "slurm_error": None}
+    except SlurmError as error:
+        return {"gpu_nodes": [], "slurm_error": str(error)}
+
+
+def _admit(context: Context, request: Mapping[str, Any]) -> dict[str, Any]:
+    read = (entry for entry in request["entries"] if "preflight" in entry)
+    seen.note(context, {each["name"]: seen.from_module(each["preflight"]["info"], each["since"]) for each in read})
+    return preflight.admit(context, request["entries"])
+
+
+def _note_current(context: Context, request: Mapping[str, Any]) -> dict[str, Any]:
+    """`nodes` has node_info's answers, by name, for the nodes that needed no admission."""
+    seen.note(context, {name: seen.from_module(info, request["since"]) for name, info in request["nodes"].items()})
+    return {}
+
+
+def _note_eager(context: Context, request: Mapping[str, Any]) -> dict[str, Any]:
+    """`results` has slurm_eager's answers, by inventory name."""
+    hosts = [pick(NodeSettings, node) for node in request["nodes"]]
+    names = select_nodes.find_in_slurm(hosts, [node for node in context.slurm.nodes().values() if node.gpus])
+    seen.note(context, {name: seen.from_module(request["results"][host], context.now) for host, name in names.items()})
+    return {}
 
 
 def _for_a_check(name: str, settings: Mapping[str, Any], request: Mapping[str, Any], dry_run: bool) -> dict[str, Any]:
@@ -94,13 +125,17 @@ def _open(context: Context, request: Mapping[str, Any]) -> dict[str, Any]:
 
 _CALLS: dict[str, Callable[[Context, Any], dict[str, Any]]] = {
     "open": _open,
-    "admit": lambda context, request: preflight.admit(context, request["entries"]),
+    "admit": _admit,
     "refuse": lambda context, request: fleet_pass.refuse(context, **request),
     "poll": lambda context, request: fleet_pass.poll(context, **request),
     "abort": lambda context, _request: abort.abort(context),
     "advance": _advance,
     "advance_some": _advance_some,
     "status": _status,
+    "note_current": _note_current,
+    "note_eager": _note_eager,
+    "keep_evidence": lambda context, request: {"left_out": kept_evidence.keep(context.store, **request)},
+    "kept_evidence": lambda context, request: kept_evidence.read(context.store, **request),
     "holders": lambda context, _request: {"holders": fleet_pass.holders(context.store.journals().values())},
 }
 NAMES = [*_CALLS, *_FOR_A_CHECK]

@@ -13,7 +13,7 @@ from .migration import journal_from_format_1
 from .model import FORMAT, Journal, Rollout, journal_from_record, journal_to_record
 
 _LOCK_SECONDS = 600
-_LOG_FORMAT = 1
+_LOG_FORMAT = _SEEN_FORMAT = _EVIDENCE_FORMAT = 1
 
 
 class Store:
@@ -71,7 +71,45 @@ class Store:
         self._write(self._logs(name) / f"{step}.json", {"log": log}, _LOG_FORMAT)
 
     def drop_logs(self, name: str) -> None:
-        shutil.rmtree(self._logs(name), ignore_errors=True)
+        """And the evidence that holds them."""
+        for folder in (self._logs(name), self._evidence(name)):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def seen(self) -> dict[str, Any]:
+        """By node. Nothing is decided by it, and the next runs fill it again, so it needs no spare."""
+        try:
+            return dict((storage.load(self._folder / "seen.json", _SEEN_FORMAT) or {}).get("nodes", {}))
+        except storage.DamagedError:
+            return {}
+
+    def save_seen(self, nodes: dict[str, Any]) -> None:
+        if not self._read_only:
+            self._write(self._folder / "seen.json", {"nodes": nodes}, _SEEN_FORMAT)
+
+    def evidence_sizes(self) -> dict[str, dict[int, int]]:
+        """In bytes, by node and by the time of its failure."""
+        sizes: dict[str, dict[int, int]] = {}
+        for path in self._folder.glob("evidence/*/[0-9]*.json"):
+            with contextlib.suppress(FileNotFoundError, ValueError):  # a reader has no lock
+                at, size = int(path.stem), path.stat().st_size
+                sizes.setdefault(unquote(path.parent.name), {})[at] = size
+        return sizes
+
+    def evidence(self, name: str, at: int) -> dict[str, Any]:
+        return storage.load(self._evidence(name) / f"{at}.json", _EVIDENCE_FORMAT) or {}
+
+    def save_evidence(self, name: str, at: int, packed: str) -> None:
+        self._evidence(name).parent.mkdir(0o700, exist_ok=True)
+        self._write(self._evidence(name) / f"{at}.json", {"packed": packed}, _EVIDENCE_FORMAT)
+
+    def drop_evidence(self, name: str, at: int) -> None:
+        (self._evidence(name) / f"{at}.json").unlink()
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self._folder).free
+
+    def _evidence(self, name: str) -> Path:
+        return self._folder / "evidence" / _file_name(name)
 
     def _logs(self, name: str) -> Path:
         return self._folder / "logs" / _file_name(name)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import Any, get_args
 
 from ...module_utils.redaction import Redactor
 from ...module_utils.rollout.model import Outcome, Rollout, journal_from_record
 from .evidence import read_evidence
-from .nodes import describe_node
+from .names import natural
+from .nodes import describe_nodes, other_nodes
 from .peers import compare_rates
 from .timeline import LOSSES, gpu_seconds_lost, spans
 
@@ -18,20 +18,20 @@ FORMAT = 1
 
 def build_report(folder: Path, state: dict[str, Any], finished: bool) -> dict[str, Any]:
     rollout, redactor = Rollout(**state["rollout"]), Redactor()
-    journals = sorted(map(journal_from_record, state["journals"]), key=lambda one: _natural(one.name))
-    nodes = []
-    for journal in journals:
+    journals = sorted(map(journal_from_record, state["journals"]), key=lambda one: natural(one.name))
+    nodes = describe_nodes(state, journals, redactor)
+    for journal, node in zip(journals, nodes):
         node_spans = spans(journal, state["now"])
-        node = describe_node(journal, redactor)
         node["spans"] = [vars(span) for span in node_spans]
         idle = rollout.idle_gpu_seconds.get(journal.name, 0)
         node["gpu_seconds_lost"] = gpu_seconds_lost(node_spans, journal.gpus, idle)
         node["evidence"] = read_evidence(folder, node)
-        nodes.append(node)
+    # A new target restarts the rollout's clock, while other nodes keep their events.
+    moments = (event["at"] for journal in journals for event in journal.events)
     return {
         "format": FORMAT,
         "generated": state["now"],
-        "started": rollout.started or state["now"],
+        "started": min([rollout.started or state["now"], *moments]),
         "finished": finished,
         "stopped": rollout.stopped and redactor.text(rollout.stopped),
         "simulated": any(node["simulated"] for node in nodes),
@@ -39,9 +39,11 @@ def build_report(folder: Path, state: dict[str, Any], finished: bool) -> dict[st
         "gpu_seconds_lost": {loss: sum(node["gpu_seconds_lost"][loss] for node in nodes) for loss in LOSSES},
         "rates": compare_rates(nodes),
         "nodes": nodes,
+        "other_nodes": other_nodes(state),
+        "slurm_error": state.get("slurm_error") and redactor.text(state["slurm_error"]),
     }
 
 
-def _natural(name: str) -> str:
-    """Sorts gpu2 before gpu10."""
-    return re.sub("[0-9]+", lambda number: number[0].zfill(20), name)
+def has_begun(report: dict[str, Any]) -> bool:
+    """status.yml writes a report before the first run too."""
+    return bool(report["nodes"]) or any(node["selected"] for node in report["other_nodes"])

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from .templating import utc
+from .times import utc_parts
 
 LABELLED_LANES = 30
 LANE_HEIGHT = 22.0
@@ -40,9 +40,11 @@ class Lane:
 @dataclass(frozen=True)
 class Timeline:
     lanes: list[Lane]
-    ticks: list[tuple[float, str]]
+    ticks: list[tuple[float, str, str]]  # where, the day and the time
     lane_height: float
     labelled: bool
+    start: int
+    end: int
 
     def outlines(self) -> dict[str, str]:
         """A path for each activity, since thousands of elements make a page slow. An update stays visible."""
@@ -77,9 +79,9 @@ def lay_out_timeline(nodes: list[dict[str, Any]]) -> Timeline | None:
         lanes.append(Lane(node, round(number * height, 2), bars))
     whole_days = math.ceil(length / MOST_TICKS / 86400) * 86400
     step = next((step for step in _TICK_SECONDS if length / step <= MOST_TICKS), whole_days)
-    pattern = "%H:%M:%S" if step < 60 else "%H:%M" if length < 43200 else "%b %d %H:%M"
     moments = range(math.ceil(start / step) * step, start + length + 1, step)
-    return Timeline(lanes, [(percent(at - start), utc(at, pattern)) for at in moments], height, labelled)
+    ticks = [(percent(at - start), *utc_parts(at, seconds=step < 60)) for at in moments]
+    return Timeline(lanes, ticks, height, labelled, start, start + length)
 
 
 def _turn(node: dict[str, Any]) -> float:

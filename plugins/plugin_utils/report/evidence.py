@@ -66,6 +66,18 @@ def read_evidence(folder: Path, node: dict[str, Any]) -> dict[str, Any] | None:
     return {"folder": str(target.relative_to(folder)), "excerpts": excerpts}
 
 
+def lacking(folder: Path, node: str, failures: list[int]) -> list[int]:
+    """Those of a node's failures, by their times, that are later than what its folder has."""
+    target = _evidence_folder(folder, node)
+    try:
+        if not (target.is_dir() and any(target.iterdir())):
+            return failures
+        written = json.loads((target / "node.json").read_bytes())["events"][-1]["at"]
+        return [at for at in failures if at > written]
+    except (OSError, ValueError, LookupError, TypeError):  # the operator's edits stay
+        return []
+
+
 def _evidence_folder(folder: Path, node: str) -> Path:
     return folder / "evidence" / _file_name(node)
 

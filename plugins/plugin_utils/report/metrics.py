@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any, Iterator
 
+from .build import has_begun
+
 METRICS = {
     "report_timestamp_seconds": "When this was written.",
     "run_finished": "0 while a run is under way, and after one that was interrupted.",
@@ -12,6 +14,11 @@ METRICS = {
     "rollout_stopped": "1 if the rollout has been stopped.",
     "rollout_nodes": "Nodes by outcome.",
     "rollout_gpu_lost_seconds": "GPU time lost, by what the nodes were doing.",
+    "slurm_answered": "0 if Slurm could not list its nodes, so that node_unselected may lack some.",
+    "node_unselected": "1 for a GPU node of Slurm's that no run has selected.",
+    "node_last_seen_timestamp_seconds": "When the driver in the label version was last seen on the node.",
+    "node_eager": "1 if the node's jobs got CUDA_MODULE_LOADING=EAGER, when that was last seen.",
+    "node_eager_seen_timestamp_seconds": "When that was.",
     "node_info": "A node's outcome, GPU model and driver versions.",
     "node_out_of_service": "1 while the rollout drains, updates or holds the node.",
     "node_gpu_lost_seconds": "GPU time lost on a node.",
@@ -27,7 +34,7 @@ def render_metrics(report: dict[str, Any]) -> str:
     lines = {
         name: [f"# HELP gpufleet_{name} {text}", f"# TYPE gpufleet_{name} gauge"] for name, text in METRICS.items()
     }
-    for name, labels, value in (*_of_the_rollout(report), *_of_nodes(report), *_of_rates(report)):
+    for name, labels, value in (*_of_the_rollout(report), *_of_nodes(report), *_last_seen(report), *_of_rates(report)):
         labels = {**labels, "simulated": "true" if labels["simulated"] else "false"}
         pairs = ",".join(f'{key}="{(text or "").translate(_ESCAPES)}"' for key, text in labels.items())
         lines[name].append(f"gpufleet_{name}{{{pairs}}} {value}")
@@ -38,7 +45,9 @@ def _of_the_rollout(report: dict[str, Any]) -> Iterator[Sample]:
     labels = {"simulated": report["simulated"]}
     yield "report_timestamp_seconds", labels, report["generated"]
     yield "run_finished", labels, int(report["finished"])
-    yield "rollout_start_timestamp_seconds", labels, report["started"]
+    if has_begun(report):
+        yield "rollout_start_timestamp_seconds", labels, report["started"]
+    yield "slurm_answered", labels, int(not report["slurm_error"])
     yield "rollout_stopped", labels, int(bool(report["stopped"]))
     for outcome, count in report["outcomes"].items():
         yield "rollout_nodes", {"outcome": outcome, **labels}, count
@@ -57,6 +66,19 @@ def _of_nodes(report: dict[str, Any]) -> Iterator[Sample]:
         for (step, code, severity), count in findings.items():
             if severity != "info":
                 yield "node_findings", {**labels, "step": step, "code": code, "severity": severity}, count
+
+
+def _last_seen(report: dict[str, Any]) -> Iterator[Sample]:
+    for node in (*report["nodes"], *report["other_nodes"]):
+        labels = {"node": node["name"], "simulated": node.get("simulated", report["simulated"])}
+        if not node.get("selected", True):
+            yield "node_unselected", labels, 1
+        if node["last_seen_version"] and node["last_seen_at"]:
+            version = {"version": node["last_seen_version"]}
+            yield "node_last_seen_timestamp_seconds", labels | version, node["last_seen_at"]
+        if node["eager"]:
+            yield "node_eager", labels, int(node["eager"] == "on")
+            yield "node_eager_seen_timestamp_seconds", labels, node["eager_seen_at"]
 
 
 def _of_rates(report: dict[str, Any]) -> Iterator[Sample]:

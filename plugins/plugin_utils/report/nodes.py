@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import Any, Iterable, Mapping
 
 from ...module_utils.redaction import Redactor
 from ...module_utils.rollout.machine import GATE
 from ...module_utils.rollout.model import Journal
+from ...module_utils.rollout.seen import Seen, latest
+from .names import natural
 
 CHECKS = {"before": "check_before", "after": "check_after", "rollback": "rollback_check_after"}
 _ONE_WAY = ("install", "reboot", *GATE, "resume")
@@ -20,7 +22,7 @@ _OF_A_GPU = (
 )
 
 
-def describe_node(journal: Journal, redactor: Redactor) -> dict[str, Any]:
+def describe_node(journal: Journal, redactor: Redactor, seen: Seen | None = None) -> dict[str, Any]:
     def pick(record: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
         values = ((key, record.get(key)) for key in keys)
         return {key: redactor.text(value) if value and key in _FREE_TEXT else value for key, value in values}
@@ -34,7 +36,7 @@ def describe_node(journal: Journal, redactor: Redactor) -> dict[str, Any]:
         "phase": journal.standing,
         "from_version": journal.driver.before,
         "version": journal.driver.after,
-        "last_seen_version": [*checks.values()][-1]["driver_version"] if checks else journal.driver.before,
+        **_last_seen(journal, seen or {}),
         "simulated": journal.simulated or any(result.get("simulated") for result in results.values()),
         "changes": [pick(change, ("name", "from", "to")) for change in journal.driver.packages],
         "events": [pick(event, ("at", "step", "text")) for event in journal.events],
@@ -43,6 +45,34 @@ def describe_node(journal: Journal, redactor: Redactor) -> dict[str, Any]:
             {"step": step, **pick(finding, _OF_A_FINDING)} for step in steps for finding in results[step]["findings"]
         ],
         "checks": checks,
+    }
+
+
+def describe_nodes(state: dict[str, Any], journals: Iterable[Journal], redactor: Redactor) -> list[dict[str, Any]]:
+    return [describe_node(journal, redactor, state.get("seen", {}).get(journal.name)) for journal in journals]
+
+
+def other_nodes(state: dict[str, Any]) -> list[dict[str, Any]]:
+    """Slurm's GPU nodes that have no journal. While Slurm is away, those of them that we have heard of."""
+    seen, targets = state.get("seen", {}), state["rollout"].get("targets", {})
+    known = {*seen, *targets} if state.get("slurm_error") else set(state.get("gpu_nodes", ()))
+    return [
+        {"name": name, "selected": name in targets, **_last_seen(None, seen.get(name, {}))}
+        for name in sorted(known - {journal["name"] for journal in state["journals"]}, key=natural)
+    ]
+
+
+def _last_seen(journal: Journal | None, stored: Seen) -> dict[str, Any]:
+    seen = latest(journal, stored)
+    unknown = {"value": None, "at": None}
+    # Earlier releases kept only this of a preflight.
+    prepared = {"value": journal.driver.before, "at": journal.prepared_at or None} if journal else unknown
+    driver, eager = seen.get("driver", prepared), seen.get("eager", unknown)
+    return {
+        "last_seen_version": driver["value"],
+        "last_seen_at": driver["at"],
+        "eager": eager["value"],
+        "eager_seen_at": eager["at"],
     }
 
 

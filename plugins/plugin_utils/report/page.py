@@ -8,7 +8,8 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from ...module_utils.probe.rates import NODE
-from . import charts
+from . import charts, overview
+from .build import has_begun
 from .comparison import RATES, compare_gpus, merge_findings, rate_title
 from .templating import render
 
@@ -35,6 +36,9 @@ def render_page(report: dict[str, Any]) -> str:
         report=report,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        has_begun=has_begun(report),
+        overview=overview.last_seen([*nodes, *report["other_nodes"]], report["generated"]),
+        left_out=overview.left_out(report["other_nodes"], report["slurm_error"]),
         signs=SIGNS,
         listed=sorted(nodes, key=lambda node: list(SIGNS).index(node["outcome"])),
         targets=Counter(node["version"] or node["target"] for node in nodes),

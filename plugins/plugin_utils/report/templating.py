@@ -1,12 +1,13 @@
-"""Jinja2 for the report's templates, and how they write numbers and times."""
+"""Jinja2 for the report's templates, and how they write numbers."""
 
 from __future__ import annotations
 
-import time
 from pathlib import Path
 from typing import Any
 
 import jinja2
+
+from .times import ago, utc
 
 NOT_MEASURED = "not measured"
 
@@ -19,12 +20,8 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(utc=utc, duration=duration, hours=hours, shown=shown, words=words)
+    environment.filters.update(utc=utc, ago=ago, duration=duration, hours=hours, shown=shown, words=words)
     return environment.get_template(template).render(values)
-
-
-def utc(moment: float, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
-    return time.strftime(pattern, time.gmtime(moment))
 
 
 def duration(seconds: int) -> str:

@@ -6,11 +6,15 @@ from typing import Any
 
 from ansible.utils.display import Display
 
+from ...module_utils.redaction import Redactor
 from ...module_utils.rollout.model import ACCEPTED, journal_from_record
 from ...module_utils.storage import StorageError
+from ..report import overview
+from ..report.nodes import describe_nodes, other_nodes
+from ..report.stats import stats
 from . import passes, reporting, tables
 from .identity import dead_among
-from .roster import Member
+from .roster import Member, Roster
 from .task import StepError, Task
 
 _BAD = ("refused", "rolled_back", "held", "updating")
@@ -24,15 +28,18 @@ def close(task: Task) -> dict[str, Any]:
             changed = passes.poll(task, roster, patient=False)
         except StepError as error:
             raise StepError(f"The run cannot be closed, {error}. Run it again to carry on.") from error
+        _note_current(task, roster)
     state = task.ask("status", {})["state"]
-    stored = _stored_nodes(state)
+    stored, described = _stored_nodes(state), _described(state)
     nodes = {host: _as_left(host, member, stored) for host, member in roster.members.items()}
     if task.check_mode:
         shown = [node for host, node in nodes.items() if roster.members[host].verdict]
         summary = f"Not in the plan:\n{tables.outcomes(shown)}" if shown else "Nothing was changed."
     else:
         shown = list(nodes.values())
-        summary = _summary(task, state, shown)
+        ours = [described[node["name"]] for node in shown if node["name"] in described]
+        eager = overview.lines(overview.last_seen(ours, state["now"], only_eager=True))
+        summary = _summary(task, state, shown, described, eager)
     bad = [node["host"] for node in shown if node["outcome"] in _BAD]
     troubles = []
     if nodes and sum(node["outcome"] == "skipped" for node in shown) == len(nodes):
@@ -42,15 +49,38 @@ def close(task: Task) -> dict[str, Any]:
     for node in nodes.values():
         node["failed"] = node["host"] in bad or (bool(troubles) and node["outcome"] not in ACCEPTED)
     trouble = " ".join([f"Attention is needed on {len(bad)} of {len(nodes)} nodes."] * bool(bad) + troubles)
-    return {**end_with(summary), **passes.run_fact(task, roster, nodes=nodes, trouble=trouble), "changed": changed}
+    return {
+        **end_with(summary),
+        **passes.run_fact(task, roster, nodes=nodes, trouble=trouble),
+        "stats": stats(state, list(nodes.values()), described, task.check_mode, trouble),
+        "changed": changed,
+    }
+
+
+def _note_current(task: Task, roster: Roster) -> None:
+    """The Slurm host hears of other nodes' preflight when it admits them."""
+    infos = {
+        member.name: task.registered("_driver_update_info", host)
+        for host, member in roster.members.items()
+        if member.accepted_version and (member.verdict or {}).get("outcome") == "current"
+    }
+    try:
+        task.ask("note_current", {"nodes": infos, "since": roster.since})
+    except StepError as error:
+        task.say("fleet", f"what this run saw could not be stored for status.yml, {error}")
 
 
 def status(task: Task) -> dict[str, Any]:
     state = task.ask("status", {})["state"]
-    if not state["journals"]:
-        return end_with("No rollout has begun.")
-    summary = _summary(task, state, list(_stored_nodes(state).values()))
-    return end_with(f"{summary}\n{_stopped(state)}" if state["rollout"]["stopped"] else summary)
+    reporting.restore_evidence(task, state)
+    nodes, described, others = list(_stored_nodes(state).values()), _described(state), other_nodes(state)
+    seen = overview.lines(overview.last_seen([*described.values(), *others], state["now"]))
+    summary = _summary(task, state, nodes, described, [*seen, *overview.left_out(others, state["slurm_error"])])
+    stopped = _stopped(state) if state["rollout"]["stopped"] else ""
+    return {
+        **end_with(f"{summary}\n{stopped}" if stopped else summary),
+        "stats": stats(state, nodes, described, task.check_mode, stopped),
+    }
 
 
 def abort(task: Task) -> dict[str, Any]:
@@ -78,6 +108,12 @@ def _stored_nodes(state: dict[str, Any]) -> dict[str, dict[str, Any]]:
     }
 
 
+def _described(state: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """As in the report, by name."""
+    nodes = describe_nodes(state, map(journal_from_record, state["journals"]), Redactor())
+    return {node["name"]: node for node in nodes}
+
+
 def _as_left(host: str, member: Member, stored: dict[str, dict[str, Any]]) -> dict[str, Any]:
     """A node as this run leaves it. In check mode, one that would be updated is waiting."""
     unknown = {"outcome": "waiting", "cause": "", "action": "", "simulated": False, "accepted_version": None}
@@ -86,8 +122,18 @@ def _as_left(host: str, member: Member, stored: dict[str, dict[str, Any]]) -> di
     return {**unknown, **stored.get(member.name, {}), **found, **verdict}
 
 
-def _summary(task: Task, state: dict[str, Any], nodes: list[dict[str, Any]]) -> str:
-    lines = [tables.outcomes(nodes), ""]
+def _summary(
+    task: Task,
+    state: dict[str, Any],
+    nodes: list[dict[str, Any]],
+    described: dict[str, dict[str, Any]],
+    remarks: list[str],
+) -> str:
+    warned = [{**node, "warnings": overview.warnings(described.get(node["name"]))} for node in nodes]
+    begun = nodes or state["rollout"]["started"]
+    lines = [tables.outcomes(warned) if begun else "No rollout has begun.", ""]
+    if remarks:
+        lines += [*map(tables.printable, remarks), ""]
     if any(node["simulated"] for node in nodes):
         lines.append("SIMULATED: the probe ran on the CPU, and says nothing about any GPU.")
     finished = all(journal["outcome"] != "updating" for journal in state["journals"])

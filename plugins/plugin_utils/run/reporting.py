@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...module_utils.storage import StorageError
+from . import tables
 from .roster import Roster
 from .task import StepError, Task
 
@@ -24,6 +25,20 @@ def refresh(task: Task, roster: Roster, urgent: bool = False) -> bool:
         write(task, task.ask("status", {})["state"], finished=False)
     roster.report_due = time.time() + max(_SHORTEST_REST, _REST_FACTOR * (time.time() - began))
     return True
+
+
+def restore_evidence(task: Task, state: dict[str, Any]) -> None:
+    """Write the folders that the Slurm host has, and this controller lacks."""
+    from ..report.evidence import lacking, write_evidence
+
+    folder = Path(task.fleet["report_dir"])
+    for name, failures in state["evidence"].items():
+        for at in lacking(folder, name, failures):
+            try:
+                written = write_evidence(folder, **task.ask("kept_evidence", {"name": name, "at": at}))
+                task.say(name, f"the evidence of {tables.clock(at)} is in {written}")
+            except (StepError, StorageError, OSError) as error:
+                task.say(name, f"the evidence of {tables.clock(at)} could not be written: {error}")
 
 
 def write(task: Task, state: dict[str, Any], finished: bool) -> Path:

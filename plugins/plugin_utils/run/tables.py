@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
-import time
 from typing import Any, Iterable, Sequence
+
+from ..report.times import local
 
 _WIDTH = 120
 _NAMES_SHOWN = 3
@@ -30,9 +32,28 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(printed)
 
 
-def outcomes(nodes: Iterable[dict[str, Any]]) -> str:
+def outcomes(nodes: Sequence[dict[str, Any]]) -> str:
+    """A node may have `warnings`, which are findings."""
     rows = ((node["host"], node["outcome"], versions(node), advice(node)) for node in nodes)
-    return table(("NODE", "OUTCOME", "DRIVER", "CAUSE AND NEXT ACTION"), rows)
+    printed = table(("NODE", "OUTCOME", "DRIVER", "CAUSE AND NEXT ACTION"), rows)
+    warned = _warnings(nodes)
+    return f"{printed}\n\n{table(('NODE', 'WARNING', 'WHAT WAS SEEN, AND NEXT ACTION'), warned)}" if warned else printed
+
+
+def _warnings(nodes: Sequence[dict[str, Any]]) -> list[tuple[str, str, str]]:
+    """Figures differ from node to node, so the first node's words stand for all that have the same code."""
+    by_code: dict[str, dict[str, dict[str, Any]]] = {}
+    for node in nodes:
+        for warning in node.get("warnings", ()):
+            by_code.setdefault(warning["code"], {}).setdefault(node["host"], warning)
+    rows = []
+    for code, by_host in by_code.items():
+        example, first = next(iter(by_host.items()))
+        alike = all((each["message"], each["gpu"]) == (first["message"], first["gpu"]) for each in by_host.values())
+        where = ("" if alike else f"On {example}, for example: ") + (f"GPU {first['gpu']}: " if first["gpu"] else "")
+        text = where + advice({"cause": first["message"].rstrip("."), "action": first["action"] or ""})
+        rows += [(host, code, text) for host in by_host]
+    return rows
 
 
 def plan(waiting: dict[str, dict[str, Any]]) -> str:
@@ -58,7 +79,22 @@ def plan(waiting: dict[str, dict[str, Any]]) -> str:
     last = f"The rollout should end by {clock(max(ends))}." if ends else "No node is expected to start."
     if 0 < len(ends) < len(waiting):
         last += f" That leaves out {len(waiting) - len(ends)} with no known start: jobs without a limit, or the window."
-    return f"\nThe plan, if jobs run to their limits:\n{times}\n\n{packages}\n\n{last}"
+    return f"\nThe plan, if jobs run to their limits:\n{times}\n\n{packages}\n\n{_job_commands(waiting)}{last}"
+
+
+def _job_commands(waiting: dict[str, dict[str, Any]]) -> str:
+    """Each on one line, to be copied."""
+    alike: dict[str, dict[str, str]] = {}
+    for host, answer in waiting.items():
+        command = answer.get("job_command")
+        if command:
+            general = re.sub(rf"(?<![^\W_]){re.escape(answer['name'])}(?![^\W_])", "<node>", command)
+            alike.setdefault(general, {})[host] = command
+    parts = []
+    for general, commands in alike.items():
+        shown = general if len(set(commands.values())) > 1 else next(iter(commands.values()))
+        parts.append(f"The probe's job on {printable(_some(list(commands)))}:\n  {printable(shown)}\n\n")
+    return "".join(parts)
 
 
 def versions(node: dict[str, Any]) -> str:
@@ -76,7 +112,7 @@ def advice(node: dict[str, Any]) -> str:
 
 
 def clock(moment: int | None) -> str:
-    return time.strftime("%a %d %b %H:%M %Z", time.localtime(moment)) if moment else "unknown"
+    return local(moment) if moment else "unknown"
 
 
 def _some(names: list[str]) -> str:

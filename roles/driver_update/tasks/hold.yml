@@ -14,5 +14,11 @@
       timeout: "{{ ansible_facts.gpufleet_step.seconds }}"
       ignore_errors: true # noqa: ignore-errors (a failure is a result)
 
+    - name: Keep it on the Slurm host, which outlasts this controller
+      gpufleet.driver.rollout_notes:
+        step: keep_evidence
+        result: "{{ _driver_update_result }}"
+      delegate_to: "{{ ansible_facts.gpufleet_settings.slurm_host }}"
+
     - name: Record it
       ansible.builtin.import_tasks: record.yml

@@ -55,3 +55,21 @@ def test_a_shared_slurm_conf_is_not_edited_and_the_update_goes_on(cluster):
     assert (run.rc, lab.outcome(NODE)) == (0, "updated")
     assert "TaskProlog=<its path>" in run.output
     assert (lab.shared / "slurm.conf").read_text() == conf
+
+
+def test_check_mode_tells_the_truth_and_hosts_that_have_no_use_for_it_are_left_alone(cluster):
+    lab = cluster(3)
+    no_gpu, no_slurmd = "somagpu096", "somagpu097"
+    lab.run(no_gpu, "rm -r /sys/module/nvidia /proc/driver/nvidia")
+    lab.run(no_slurmd, "systemctl stop slurmd; rm /usr/sbin/slurmd /lib/systemd/system/slurmd.service")
+    untouched = "test ! -e /var/lib/gpufleet && ! grep -r gpufleet /etc/slurm"
+
+    checked = lab.play("--check", playbook="eager.yml").output
+    assert f"{NODE}: would turn EAGER on" in checked
+    lab.run(NODE, untouched)
+    run = eager(lab)
+    for text in (f"{no_gpu}: skipped", "it has no slurmd", "1 of 3 nodes failed"):
+        assert (text in checked, text in run.output) == (True, True)
+    for node in (no_gpu, no_slurmd):
+        lab.run(node, untouched)
+    assert f"EAGER on: {NODE}. Last seen" in lab.play(playbook="status.yml").output

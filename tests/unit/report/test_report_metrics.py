@@ -41,3 +41,14 @@ def test_a_rate_that_was_not_measured_has_no_sample(state, folder):
 def test_text_from_a_node_stays_a_label(state, folder):
     state["journals"][0]["model"] = model = 'H100"} 1\ngpufleet_node_info{node="gpu001"} 2 \\'
     assert [sample.labels["model"] for sample in samples(state, folder, "node_info", node="gpu001")] == [model]
+
+
+def test_a_version_has_its_time_and_eager_and_unselected_nodes_show(state, folder):
+    def values(name):
+        return {sample.labels["node"]: sample.value for sample in samples(state, folder, name)}
+
+    checked = next(event["at"] for event in state["journals"][0]["events"] if event["step"] == "check_after")
+    assert values("node_last_seen_timestamp_seconds")["gpu001"] == checked
+    assert "gpu010" not in values("node_last_seen_timestamp_seconds"), "no run has read it"
+    assert [node for node, on in values("node_eager").items() if on] == ["gpu004", "spare1"]
+    assert values("node_unselected") == {"spare1": 1, "spare2": 1}

@@ -16,3 +16,30 @@ def test_a_large_fleet_fits_on_a_screen():
 def test_text_from_a_node_cannot_steer_the_terminal():
     table = tables.outcomes([node("a", "held", "\x1b[2Jfine\nb  updated")])
     assert ("\x1b" in table, len(table.splitlines())) == (False, 2)
+
+
+def test_nodes_that_share_a_warning_share_its_line():
+    def warned(host, code, message):
+        return {**node(host), "warnings": [{"code": code, "message": message, "action": "Look.", "gpu": None}] * 2}
+
+    nodes = [warned(f"gpu{n}", "slow", f"{n} GB/s.") for n in range(500)] + [warned(n, "hot", "Hot.") for n in "ab"]
+    assert [" ".join(line.split()) for line in tables.outcomes(nodes).splitlines()[4:]] == [
+        "gpu0 and 499 more slow On gpu0, for example: 0 GB/s. Look.",
+        "a,b hot Hot. Look.",
+    ]
+
+
+def test_the_plan_shows_a_jobs_command_once_for_the_nodes_that_share_it():
+    def planned(name, partition):
+        command = f"sbatch --partition={partition} --reservation=gpufleet_{name} --nodelist={name}"
+        unknown = dict.fromkeys(("from_version", "to_version", "free_at", "expected"))
+        return {**unknown, "name": name, "changes": [], **({"job_command": command} if partition else {})}
+
+    partitions = {"gpu1": "gpu10", "gpu2": "gpu10", "gpu3": "debug", "gpu4": None}
+    plan = tables.plan({f"{name}.site": planned(name, partition) for name, partition in partitions.items()})
+    assert [line for line in plan.splitlines() if "sbatch" in line or "job on" in line] == [
+        "The probe's job on gpu1.site,gpu2.site:",
+        "  sbatch --partition=gpu10 --reservation=gpufleet_<node> --nodelist=<node>",
+        "The probe's job on gpu3.site:",
+        "  sbatch --partition=debug --reservation=gpufleet_gpu3 --nodelist=gpu3",
+    ]

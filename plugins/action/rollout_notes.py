@@ -1,0 +1,18 @@
+# Copyright (c) The gpufleet.driver maintainers
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from ansible_collections.gpufleet.driver.plugins.plugin_utils.run import notes
+from ansible_collections.gpufleet.driver.plugins.plugin_utils.run.action import StepAction, Steps
+
+
+class ActionModule(StepAction):
+    _VALID_ARGS = frozenset(("step", "result"))
+    STEPS: ClassVar[Steps] = {
+        "keep_evidence": notes.keep_evidence,
+        "tell_of_eager": notes.tell_of_eager,
+        "sum_up_eager": notes.sum_up_eager,
+    }

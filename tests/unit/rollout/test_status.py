@@ -1,0 +1,231 @@
+"""status.yml's own steps, against the in-process Slurm: what was last seen, who was left out, and the evidence."""
+
+import base64
+import json
+import random
+import shutil
+import stat
+from pathlib import Path
+
+import pytest
+from ansible_collections.gpufleet.driver.plugins.module_utils.rollout import calls, kept_evidence
+from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.store import Store
+from ansible_collections.gpufleet.driver.plugins.module_utils.slurm.client import SlurmError
+from ansible_collections.gpufleet.driver.plugins.module_utils.storage import StorageError
+from ansible_collections.gpufleet.driver.plugins.plugin_utils.report.times import utc
+from ansible_collections.gpufleet.driver.plugins.plugin_utils.run import closing, notes
+from ansible_collections.gpufleet.driver.plugins.plugin_utils.run.task import Task
+from ansible_collections.gpufleet.driver.plugins.plugin_utils.settings.variables import read_settings
+
+from lab.inprocess.clock import DAY
+from tests.unit.report.test_report_json import validate
+from tests.unit.rollout.words import NEW, OLD, A, B
+
+STORED = Path(__file__).parent / "stored"
+
+
+class Controller:
+    def __init__(self, fleet, folder):
+        self.fleet, self.folder = fleet, folder
+
+    def facts(self, host, **more):
+        variables = {
+            "inventory_hostname": host,
+            "driver_update_slurm_host": "ctl",
+            "driver_update_state_dir": str(self.fleet.host.folder),
+            "driver_update_report_dir": str(self.folder),
+        }
+        found = {"settings": read_settings(variables, lambda value: value), **more}
+        return {"inventory_hostname": host, "ansible_facts": {f"gpufleet_{key}": found[key] for key in found}}
+
+    def step(self, function, variables, check_mode=False, **arguments):
+        def execute(_module, given, _logged):
+            body = json.loads(given["body"])
+            try:
+                answer = calls.call(given["call"], body["settings"], body["run"], body["request"], check_mode)
+            except (SlurmError, StorageError) as error:
+                return {"failed": True, "msg": str(error)}
+            return {"answer": json.dumps(answer)}
+
+        return function(Task(arguments, variables, None, execute, check_mode, False, "linear"))
+
+    def status(self):
+        self.result = self.step(closing.status, self.facts(A))
+        self.report = json.loads((self.folder / "report.json").read_text())
+        validate(self.report)
+        return "\n".join(self.result["summary"])
+
+    def eager(self, host, result, check_mode=False):
+        told = self.step(notes.tell_of_eager, self.facts(host), check_mode, result=result)
+        step = told["ansible_facts"]["gpufleet_step"]
+        variables = {**self.facts(host, run={"selected": [host]}), "hostvars": {host: self.facts(host, step=step)}}
+        return self.step(notes.sum_up_eager, variables, check_mode)
+
+    def keep(self, node, collected):
+        self.step(notes.keep_evidence, self.facts(node, step={"node": node}), result=collected)
+
+
+@pytest.fixture
+def site(new_fleet, tmp_path):
+    fleet = new_fleet(4)
+    return fleet, Controller(fleet, tmp_path / "report")
+
+
+def test_a_stored_version_has_its_age_and_a_later_run_renews_it(site):
+    fleet, controller = site
+    fleet.play(limit=[A])
+    checked = fleet.times("check")[0]
+    fleet.clock.advance(3 * DAY)
+    assert "3 days ago" in controller.status().partition(f"Driver {NEW}: {A}. Last seen ")[2].splitlines()[0]
+    assert checked <= controller.report["nodes"][0]["last_seen_at"] < checked + 60
+    assert fleet.play(limit=[A]).outcomes == ["current"]
+    assert f"Driver {NEW}: {A}. Last seen {utc(fleet.clock.now - 1)}, 0 min ago." in controller.status()
+
+
+def test_what_was_seen_outlasts_a_journal_that_begins_anew(site):
+    fleet, controller = site
+    fleet.play(limit=[A])
+    fleet.drain(A, "fan swap")
+    assert fleet.play(limit=[A], version="590").outcomes == ["skipped"]
+    assert f"Driver {NEW}: {A}." in controller.status()
+
+
+def test_nodes_that_no_run_has_selected_are_listed_also_before_the_first_run(site):
+    fleet, controller = site
+    assert "No rollout has begun.\n\nNo update has selected these GPU nodes: gpu[001-004]\n" in controller.status()
+    assert "rollout_start_timestamp_seconds{" not in (controller.folder / "gpufleet_driver.prom").read_text()
+    assert "Began" not in (controller.folder / "report.html").read_text()
+    fleet.play(limit=[B])
+    assert "No update has selected these GPU nodes: gpu[001,003-004]\n" in controller.status()
+    assert controller.result["stats"]["unselected"] == 3
+
+
+def test_status_works_while_slurmctld_is_down_and_says_what_it_cannot_know(site):
+    fleet, controller = site
+    fleet.play(limit=[A])
+    fleet.slurm.stop()
+    shown = controller.status()
+    assert ("updated" in shown, "Slurm could not list its nodes" in shown) == (True, True)
+    assert "Unable to contact" in controller.report["slurm_error"]
+    assert controller.result["stats"]["unselected"] is None
+
+
+def test_eager_shows_from_the_mitigation_until_the_node_is_accepted(site):
+    fleet, controller = site
+    fleet[A].set_fault("ddp_lazy")
+    assert fleet.play(limit=[A]).outcomes == ["held"]
+    assert f"EAGER on: {A}. Last seen" in controller.status()
+    fleet[A].repair_all()
+    assert fleet.play(limit=[A]).outcomes == ["updated"]
+    shown = controller.status()
+    assert ("EAGER on" in shown, f"EAGER off: {A}." in shown) == (False, True)
+
+
+DONE = {"passed": True, "findings": [], "changed": True, "eager": "on", "driver_version": OLD}
+
+
+def test_eager_that_is_set_by_hand_shows_but_not_one_that_was_only_checked(site):
+    _fleet, controller = site
+    checked = controller.eager(B, {**DONE, "eager": "off"}, check_mode=True)
+    assert checked["summary"][1].split() == [B, "would", "turn", "EAGER", "on", OLD]
+    assert "EAGER" not in controller.status()
+    assert controller.eager(B, DONE)["summary"][1].split() == [B, "EAGER", "on", OLD]
+    assert f"EAGER on: {B}." in controller.status()
+    assert "would" not in controller.eager(B, {**DONE, "changed": False}, check_mode=True)["summary"][1]
+
+
+def test_eager_is_set_while_slurmctld_is_down(site, capsys):
+    fleet, controller = site
+    fleet.slurm.stop()
+    assert "failed" not in controller.eager(B, DONE)
+    assert "status.yml will not show this" in capsys.readouterr().out
+
+
+def test_a_flag_that_no_task_prolog_heeds_is_not_shown_as_eager_on(site):
+    fleet, controller = site
+    fleet[A].eager = True
+    fleet[A].set_fault("ddp_lazy")
+    run = fleet.start(limit=[A])
+    fleet.when("install", A, lambda: controller.eager(A, {**DONE, "eager": "not_hooked"}), delay=10)
+    assert fleet.finish(run).outcomes == ["held"]
+    assert f"EAGER asked for, but not in the TaskProlog: {A}." in controller.status()
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.iterdir()), ids=lambda folder: folder.name)
+def test_what_an_earlier_release_stored_has_its_times_too(site, stored):
+    fleet, controller = site
+    shutil.copytree(stored, fleet.host.folder, dirs_exist_ok=True)
+    assert "EAGER on: somagpu096." in controller.status()
+    held = controller.report["nodes"][1]
+    began = next(event["at"] for event in held["events"] if event["step"] == "check_after")
+    assert (held["last_seen_version"], held["last_seen_at"]) == (NEW, began)
+
+
+def test_a_damaged_record_of_what_was_seen_stops_nothing(site):
+    fleet, controller = site
+    fleet.play(limit=[A])
+    (fleet.host.folder / "seen.json").write_text("{")
+    assert f"Driver {NEW}: {A}." in controller.status()
+    assert fleet.play(limit=[B]).outcomes == ["updated"]
+
+
+def gathered(text, report_bytes=10):
+    report = base64.b64encode(random.Random(1).randbytes(report_bytes)).decode()
+    return {"files": {"kernel.log": text}, "bug_report": report, "problems": []}
+
+
+def fail(site, node, collected):
+    fleet, controller = site
+    fleet[node].set_fault("unhealthy")
+    assert fleet.play(limit=[node], max_unavailable=4, max_failures=4).outcomes == ["held"]
+    controller.keep(node, collected)
+
+
+def test_another_controller_writes_the_first_and_the_latest_evidence_again(site):
+    fleet, controller = site
+    for text in ("one", "two", "three"):
+        fail(site, A, gathered(text))
+    kept = fleet.host.folder / "evidence"
+    assert len(list(kept.glob("*/*"))) == 2
+    assert {stat.S_IMODE(path.stat().st_mode) for path in (kept, kept / A)} == {0o700}
+
+    controller.status()
+    folder = controller.folder / "evidence" / A
+    assert [(folder / part / "kernel.log").read_text() for part in ("first/now", "now")] == ["one", "three"]
+    assert len((folder / "now/nvidia-bug-report.log.gz").read_bytes()) == 10
+    assert controller.report["nodes"][0]["evidence"]["folder"] == f"evidence/{A}"
+
+    (folder / "now/kernel.log").write_text("edited for the vendor")
+    controller.status()
+    assert (folder / "now/kernel.log").read_text() == "edited for the vendor"
+
+    fleet[A].repair_all()
+    assert fleet.play(limit=[A]).outcomes == ["updated"]
+    assert list(kept.iterdir()) == []
+
+
+@pytest.mark.parametrize("limit", ["in all", "the disk"])
+def test_evidence_shrinks_to_its_room_and_says_what_it_lacks(site, monkeypatch, capsys, limit):
+    fleet, controller = site
+    if limit == "in all":
+        monkeypatch.setattr(kept_evidence, "MOST_IN_ALL", 300_000)
+    else:
+        monkeypatch.setattr(Store, "free_bytes", lambda _store: 3_000_000)
+    noise = random.Random(2).randbytes(300_000).hex()
+    for node, text in zip(fleet.machines, ("short", "short", noise)):
+        fail(site, node, gathered(text, report_bytes=90_000))
+    assert sum(path.stat().st_size for path in fleet.host.folder.glob("evidence/*/*")) < 300_000
+    assert "no room for nvidia-bug-report.log.gz. Keep this controller's copy." in capsys.readouterr().out
+
+    controller.status()
+    folders = sorted((controller.folder / "evidence").iterdir())
+    assert [len(list(folder.glob("now/*"))) for folder in folders] == [2, 1, 0]
+    assert ["had no room" in (folder / "README.txt").read_text() for folder in folders] == [False, True, True]
+
+
+def test_damaged_evidence_is_named_and_the_rest_is_shown(site, capsys):
+    fleet, controller = site
+    fail(site, A, gathered("one"))
+    next(fleet.host.folder.glob("evidence/*/*")).write_text('{"format": 1, "packed": "AAAA"}')
+    assert "held" in controller.status()
+    assert f"The evidence of {A} is gone, or is damaged" in capsys.readouterr().out
