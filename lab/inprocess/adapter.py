@@ -104,7 +104,9 @@ class Controller:
         preparing = [name for name, member in roster.members.items() if member.todo == "prepare"]
         yield from _together(self._preflight(name, tasks[name], opened["resolved"]) for name in preparing)
         entries = [entry for name in self._machines if (entry := roster.entry(name, tasks[name]))]
-        roster.admitted((yield from self._ask("admit", {"entries": entries})))
+        admitted = yield from self._ask("admit", {"entries": entries})
+        roster.admitted(admitted)
+        self._run.expected = {name: each["expected"] for name, each in admitted["nodes"].items() if each["todo"]}
         if not self._check_mode:
             for name in roster.hosts("waiting"):
                 yield from self._before_take(name)

@@ -25,6 +25,7 @@ class Run:
     def __init__(self, clock: Clock, controller: str = "here", kill_at_write: int | None = None) -> None:
         self.clock, self.controller = clock, controller
         self.told: dict[str, Told] = {}
+        self.expected: dict[str, list[int] | None] = {}  # in check mode: when each node's update should start and end
         self.stopped: str | None = None  # why the rollout is
         self.error: str | None = None  # what ended the run early
         self.writes = 0  # to Slurm or to the stored state

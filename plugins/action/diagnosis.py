@@ -14,6 +14,5 @@ class ActionModule(StepAction):
     STEPS: ClassVar[Steps] = {
         "reserve": diagnosis.reserve,
         "diagnose": diagnosis.diagnose,
-        "tell_of_eager": diagnosis.tell_of_eager,
         "sum_up": diagnosis.sum_up,
     }

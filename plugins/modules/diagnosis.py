@@ -21,7 +21,7 @@ options:
     description: What to do.
     type: str
     required: true
-    choices: [reserve, diagnose, tell_of_eager, sum_up]
+    choices: [reserve, diagnose, sum_up]
   result:
     description: The result of the task that the step reports.
     type: dict

@@ -8,6 +8,7 @@ from typing import Sequence
 from .budget import Budget, first_common_gap
 from .draft import Draft
 from .model import Node, Policy, Span
+from .plan import plan
 
 
 def forecast(nodes: Sequence[Node], policy: Policy, now: int) -> dict[str, Span | None]:
@@ -38,6 +39,15 @@ def forecast(nodes: Sequence[Node], policy: Policy, now: int) -> dict[str, Span 
         if start is not None:
             expect(node, start)
     return {node.name: updates.get(node.name) for node in draft.wanted}
+
+
+def left_to_chance(nodes: Sequence[Node], policy: Policy, now: int) -> set[str]:
+    """The nodes that get no slot in a window ahead. Jobs go on starting there, so they may never be empty in it."""
+    if policy.window_end is None or (policy.window_start or 0) <= now or policy.site_reserved:
+        return set()
+    kept = {node.name: bool(node.reservation or node.closed) or node.standing != "in_service" for node in nodes}
+    kept.update((action.node, action.verb != "release") for action in plan(nodes, policy, now).actions)
+    return {name for name, is_kept in kept.items() if not is_kept}
 
 
 def _soonest_first(draft: Draft) -> list[tuple[int, Node]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Collection, Iterable, Mapping
 
+from .. import times
 from ..planner.model import Action, Obstacle, Span
 from ..planner.plan import plan
 from ..slurm.client import SlurmError
@@ -92,7 +93,7 @@ def _answer_at_once(context: Context, survey: Survey, name: str, target: str | N
     journal = survey.journals[name]
     if context.is_another_runs(journal):
         until = journal.lease["until"] if journal.lease else context.now
-        cause = f"another run has it, with a claim that ends by {waiting.clock(until)} unless that run renews it"
+        cause = f"another run has it, with a claim that ends by {times.local(until)} unless that run renews it"
         return (
             {"wait": cause, "for": "another run"}
             if context.settings.wait
@@ -145,7 +146,7 @@ def _reserve(survey: Survey, node: SlurmNode, span: Span) -> bool:
         return _refuse_unreserved(survey, node, error)
     survey.ours[node.name] = span
     if is_new:
-        text = f"reserved from {waiting.clock(span.start)}"
+        text = f"reserved from {times.local(span.start)}"
         context.store.save(machine.note(node.journal, context.now, "reserved", text))
     return True
 

@@ -214,7 +214,7 @@ class Journey:
     def _finish_job(self, result: Result | str) -> Wait | None:
         if isinstance(result, str):
             return Wait(result)
-        if result["passed"] or results.has(result, "job_not_started"):
+        if result["passed"] or result.get("never_started"):
             self._learn_from_job(result)
         self.record(result)
         return None

@@ -350,7 +350,7 @@ def _after_failure(journal: Journal, result: Result, site: Site, now: int) -> Jo
         if step != "install" and not {"reboot", "first_try"} & set(journal.results):
             journal = replace(journal, results={**journal.results, "first_try": result})
             return _enter(_forget(journal, *GATE), "reboot", site)
-    failure = journal.direction == "back" or not has(result, "job_not_started")
+    failure = journal.direction == "back" or not result.get("never_started")
     return _ending(journal, "hold", Verdict("held", cause, f"{action} {_RUN_AGAIN}", failure))
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Mapping, Sequence
 
 from ..findings import Finding
-from ..planner.forecast import forecast
+from ..planner.forecast import forecast, left_to_chance
 from ..slurm.parse import NodeState
 from ..versions import satisfies
 from . import job_fit, machine, power, select_nodes, site_reservations, slurm_node
@@ -38,7 +38,9 @@ def admit(context: Context, entries: Sequence[Mapping[str, Any]]) -> dict[str, A
     context.store.save_rollout(survey.rollout)
     survey.let_sleep()
     wanted = {answer["name"] for answer in answers.values() if answer["todo"]}
-    expected = forecast(survey.planner_nodes(wanted, wanted), survey.policy(), context.now) if context.read_only else {}
+    fleet = survey.planner_nodes(wanted, wanted) if context.read_only else []
+    unsure = left_to_chance(fleet, survey.policy(), context.now)
+    expected = forecast([node for node in fleet if node.name not in unsure], survey.policy(), context.now)
     for answer in answers.values():
         if answer["todo"]:
             journal, last_job = survey.journals[answer["name"]], survey.last_job(answer["name"])
@@ -49,6 +51,7 @@ def admit(context: Context, entries: Sequence[Mapping[str, Any]]) -> dict[str, A
                 changes=journal.driver.packages,
                 job_command=journal.job_command,
                 expected=expected.get(journal.name),
+                has_no_slot=journal.name in unsure,
             )
     return {"nodes": answers}
 

@@ -48,7 +48,7 @@ def request(node: SlurmNode, host: NodeSettings) -> JobRequest | Result:
     """It is fitted afresh, since preflight may be days old."""
     fit = job_fit.Fitter(node.context, {}).fit(node.read(), host, node.journal.job_partition)
     if isinstance(fit, Finding):
-        return failed(replace(fit, code="job_not_started"), True)
+        return {**failed(fit, True), "never_started": True}
     node.context.store.save(replace(node.journal, job_shape=job_fit.shape(fit.request), job_user=host.user))
     return fit.request
 
@@ -119,4 +119,5 @@ def is_clearing_our_reason(node: SlurmNode, host: NodeSettings) -> bool:
 
 
 def _not_started(why: str, action: str) -> Result:
-    return failed(Finding("job_not_started", "fail", f"Slurm would not start the probe's job: {why}", action), True)
+    finding = Finding("job_did_not_run", "fail", f"Slurm would not start the probe's job: {why}", action)
+    return {**failed(finding, True), "never_started": True}

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from typing import Collection, NamedTuple
 
+from .. import times
 from ..planner.model import Obstacle
 from . import power, site_reservations
 from .context import Context
@@ -40,7 +40,7 @@ def prospect(
     theirs = survey.reserved_by_others(journal.name)
     is_long = theirs and journal.standing == "in_service" and theirs.end > survey.opening + context.settings.slot
     if theirs and (is_long or obstacle == "foreign_reservation"):
-        cause = f"the reservation {theirs.name} has it until {clock(theirs.end)}"
+        cause = f"the reservation {theirs.name} has it until {times.local(theirs.end)}"
         action = f"Run again after that. {site_reservations.advice(theirs)}"
         return Prospect(cause, action, context.settings.wait and not is_long)
     if power.is_asleep(survey.nodes[journal.name]) and obstacle != "window_not_open":
@@ -49,7 +49,9 @@ def prospect(
         return _behind_others(context, survey, journal, obstacle, coming)
     job = survey.last_job(journal.name)
     if obstacle == "jobs" and job:
-        cause = f"job {job.id} " + (f"runs until {clock(job.end)} at the latest" if job.end else "has no known end")
+        cause = f"job {job.id} " + (
+            f"runs until {times.local(job.end)} at the latest" if job.end else "has no known end"
+        )
     return Prospect(cause, action, context.settings.wait)
 
 
@@ -84,9 +86,5 @@ def fleet_line(survey: Survey) -> str:
     ends = [(job.end, name, job.id) for name, job in jobs if job and job.end]
     if ends:
         end, name, job_id = min(ends)
-        line += f"; next is {name}, when job {job_id} ends, by {clock(end)}"
+        line += f"; next is {name}, when job {job_id} ends, by {times.local(end)}"
     return line
-
-
-def clock(moment: int) -> str:
-    return time.strftime("%a %Y-%m-%d %H:%M %Z", time.localtime(moment))

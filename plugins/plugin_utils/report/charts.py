@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from .times import utc_parts
+from ...module_utils.times import utc_parts
 
 LABELLED_LANES = 30
 LANE_HEIGHT = 22.0

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Iterable, Sequence
 
+from ...module_utils.times import ago, utc
 from .names import natural, ranges
-from .times import ago, utc
 
 Row = tuple[str, str, str]  # what, on which nodes, and when
 _EAGER = {"on": "EAGER on", "not_hooked": "EAGER asked for, but not in the TaskProlog", "off": "EAGER off"}

@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from .times import ago, utc
+from ...module_utils.times import ago, utc
 
 NOT_MEASURED = "not measured"
 

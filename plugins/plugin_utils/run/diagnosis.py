@@ -37,13 +37,6 @@ def diagnose(task: Task) -> dict[str, Any]:
     return _note(task, result, outcome, cause, action)
 
 
-def tell_of_eager(task: Task) -> dict[str, Any]:
-    result = results.from_task("mitigate", plain(task.arguments["result"]))
-    if result["passed"]:
-        return _note(task, result, "EAGER on" if task.fact("settings")["eager"] else "EAGER off", "", "")
-    return _note(task, result, "failed", *results.explain(result))
-
-
 def sum_up(task: Task) -> dict[str, Any]:
     unfinished = {"outcome": "failed", "cause": "its tasks did not finish", "action": "Read the errors above."}
     hosts = task.fact("run")["selected"]
@@ -56,4 +49,5 @@ def _note(task: Task, result: results.Result, outcome: str, cause: str, action: 
     task.say(task.host, outcome)
     task.say_findings(task.host, result["findings"], ("fail", "warn", "info"), advise=True)
     verdict = {"outcome": outcome, "cause": cause, "action": action, "version": result.get("driver_version")}
-    return facts(step={"verdict": verdict})
+    warnings = [finding for finding in result["findings"] if finding["severity"] == "warn"]
+    return facts(step={"verdict": {**verdict, "warnings": warnings}})

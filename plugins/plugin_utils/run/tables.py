@@ -6,7 +6,7 @@ import re
 import textwrap
 from typing import Any, Iterable, Sequence
 
-from ..report.times import local
+from ...module_utils.times import local
 
 _WIDTH = 120
 _NAMES_SHOWN = 3
@@ -69,7 +69,7 @@ def plan(waiting: dict[str, dict[str, Any]]) -> str:
                 host,
                 change(a["from_version"], a["to_version"]),
                 clock(a["free_at"]),
-                clock(a["expected"] and a["expected"][0]),
+                "only if it is idle" if a.get("has_no_slot") else clock(a["expected"] and a["expected"][0]),
             )
             for host, a in waiting.items()
         ),
@@ -79,6 +79,8 @@ def plan(waiting: dict[str, dict[str, Any]]) -> str:
     last = f"The rollout should end by {clock(max(ends))}." if ends else "No node is expected to start."
     if 0 < len(ends) < len(waiting):
         last += f" That leaves out {len(waiting) - len(ends)} with no known start: jobs without a limit, or the window."
+    if any(answer.get("has_no_slot") for answer in waiting.values()):
+        last += " For more slots, lengthen the window, or raise driver_update_max_reserved and _max_unavailable."
     return f"\nThe plan, if jobs run to their limits:\n{times}\n\n{packages}\n\n{_job_commands(waiting)}{last}"
 
 

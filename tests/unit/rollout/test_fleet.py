@@ -165,6 +165,16 @@ def test_a_lowered_budget_gives_nodes_back(new_fleet):
         assert sum(fleet.state(node) == EMPTYING for node in fleet.machines) == drained
 
 
+@pytest.mark.parametrize(("max_reserved", "slots"), [("50%", 1), ("100%", 3)])
+def test_the_plan_promises_a_window_only_the_nodes_that_a_run_reserves(new_fleet, max_reserved, slots):
+    fleet = new_fleet(3)
+    window = {"window_start": fleet.clock.now + 24 * HOUR, "window_end": fleet.clock.now + 32 * HOUR}
+    expected = fleet.play(check_mode=True, max_reserved=max_reserved, max_unavailable=2, **window).expected
+    fleet.play(wait=False, max_reserved=max_reserved, max_unavailable=2, **window)
+    promised = [name for name in expected if expected[name]]
+    assert (promised, len(promised)) == ([name for name in fleet.machines if fleet.reservations(name)], slots)
+
+
 def test_a_run_before_the_window_reserves_inside_it_and_starts_when_it_opens(fleet):
     start = fleet.clock.now + 72 * HOUR
     window = {"window_start": start, "window_end": start + 6 * HOUR, "wait": False}

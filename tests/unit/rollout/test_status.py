@@ -12,7 +12,7 @@ from ansible_collections.gpufleet.driver.plugins.module_utils.rollout import cal
 from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.store import Store
 from ansible_collections.gpufleet.driver.plugins.module_utils.slurm.client import SlurmError
 from ansible_collections.gpufleet.driver.plugins.module_utils.storage import StorageError
-from ansible_collections.gpufleet.driver.plugins.plugin_utils.report.times import utc
+from ansible_collections.gpufleet.driver.plugins.module_utils.times import utc
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.run import closing, notes
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.run.task import Task
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.settings.variables import read_settings

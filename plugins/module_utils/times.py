@@ -17,7 +17,7 @@ def utc_parts(moment: float, seconds: bool = False) -> tuple[str, str]:
 
 
 def local(moment: float) -> str:
-    """In the controller's zone. That is given as an offset, since CST and IST each name three zones."""
+    """In this machine's zone. That is given as an offset, since CST and IST each name three zones."""
     offset = time.localtime(moment).tm_gmtoff
     hours, minutes = divmod(abs(offset) // 60, 60)
     return utc(moment + offset) + (f"{'-' if offset < 0 else '+'}{hours:02}:{minutes:02}" if offset else "")
