@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any, Callable, Mapping
 
-from ..slurm.client import SlurmError
+from ..slurm.client import Slurm, SlurmError
 from . import abort, check_reservation, fleet_pass, kept_evidence, preflight, seen, select_nodes
 from .context import Context, slurm_of
 from .journey import Journey, Wait

@@ -1,5 +1,6 @@
-"""What a step returned. `inconclusive` marks a failure that says nothing about the driver, and `never_started` a job that
-the site's rules kept from starting.
+"""What a step returned.
+
+`inconclusive` marks a failure that says nothing about the driver, and `never_started` a job that Slurm did not start.
 """
 
 from __future__ import annotations
