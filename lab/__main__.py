@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 
-from . import demo, rootfs, workload
+from . import demo, power, rootfs, site, workload
 from .cluster import Lab, all_labs
 from .host import CHECKOUT, LabError, as_root, require_support
 
@@ -20,6 +20,7 @@ def arguments() -> argparse.Namespace:
     up = commands.add_parser("up", help="start a lab afresh")
     up.add_argument("--nodes", type=int, default=2)
     up.add_argument("--suite", default="bookworm", help="the Debian release of the nodes")
+    up.add_argument("--site", action="store_true", help="a production site: accounting, rules, several partitions")
     up.add_argument("--slurm-conf", action="append", default=[], metavar="LINE", help="add a line to slurm.conf")
     up.add_argument("--cuda", action="store_true", help="run the probe on this Python's CUDA build of torch")
     up.add_argument("--owner", type=int, default=0, metavar="PID", help="end the lab when this process ends")
@@ -29,6 +30,13 @@ def arguments() -> argparse.Namespace:
     commands.add_parser("scene", help="give somagpu095 the demo's fault and a running job")
     jobs = commands.add_parser("workload", help="keep the queue full of users' jobs")
     jobs.add_argument("--off", action="store_true")
+    rule = commands.add_parser("rule", help="switch one of the site's rules on or off")
+    rule.add_argument("rule", choices=site.RULES)
+    rule.add_argument("--off", action="store_true")
+    saving = commands.add_parser("power-saving", help="let Slurm switch idle nodes off")
+    how = saving.add_mutually_exclusive_group(required=True)
+    how.add_argument("seconds", type=int, nargs="?", help="SuspendTime")
+    how.add_argument("--off", action="store_true")
     fault = commands.add_parser("fault", help="switch a simulated fault on or off")
     fault.add_argument("node")
     fault.add_argument("fault")
@@ -43,7 +51,7 @@ def main() -> None:
     if args.command == "check":
         require_support()
     elif args.command == "up":
-        lab.up(args.nodes, args.suite, args.slurm_conf, args.owner, args.cuda)
+        lab.up(args.nodes, args.suite, args.slurm_conf, args.owner, args.cuda, args.site)
     elif args.command == "down":
         for each in all_labs() if args.all else [lab]:
             each.down()
@@ -61,6 +69,10 @@ def main() -> None:
         demo.set_the_scene(lab)
     elif args.command == "workload":
         workload.stop(lab) if args.off else workload.start(lab)
+    elif args.command == "rule":
+        site.set_rule(lab, args.rule, not args.off)
+    elif args.command == "power-saving":
+        power.stop(lab) if args.off else power.start(lab, args.seconds)
     else:
         lab.set_fault(args.node, args.fault, None if args.off else args.driver)
 

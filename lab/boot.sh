@@ -20,6 +20,10 @@ for hidden in proc/driver sys/module sys/bus/pci/devices sys/firmware sys/class/
 done
 mount -t tmpfs -o mode=755 tmpfs run
 mount --bind "$shared" srv/lab
+if [ -n "${LAB_DEVICE_CGROUP:-}" ]; then
+  mkdir -p run/cgroup/devices
+  mount --bind "$LAB_DEVICE_CGROUP" run/cgroup/devices
+fi
 for lent in "$@"; do # NAME=FOLDER
   mkdir -p "opt/host/${lent%%=*}"
   mount --bind -o ro "${lent#*=}" "opt/host/${lent%%=*}"
@@ -30,8 +34,10 @@ mkdir run/lab-disk
 mount --bind .. run/lab-disk
 
 mount -t tmpfs -o mode=755 tmpfs dev
-cp -a /dev/{null,zero,full,random,urandom,tty} dev/
-for gpu in 0 1; do mknod -m 666 dev/nvidia$gpu c 1 3; done
+cp -a /dev/{null,zero,full,urandom,tty} dev/
+cp -a /dev/urandom dev/random
+# A cgroup tells devices apart by their numbers. These are of /dev/full and the real /dev/random, which no job misses.
+case $name in *gpu*) for gpu in 0 1; do mknod -m 666 dev/nvidia$gpu c 1 $((7 + gpu)); done ;; esac
 mkdir dev/{pts,shm}
 mount -t devpts -o newinstance,ptmxmode=666,gid=5,mode=620 devpts dev/pts
 mount -t tmpfs tmpfs dev/shm

@@ -16,10 +16,11 @@ from typing import Callable, Iterator, Sequence, TypeVar
 
 from . import cuda, rootfs
 from .connect import ask_hub
-from .host import CHECKOUT, SOURCE, LabError, as_root, cgroup_root, require_support
+from .host import CHECKOUT, SOURCE, LabError, as_root, cgroup_root, device_cgroup_root, require_support
 
 LABS = CHECKOUT / ".lab"
 CONTROLLER = "ctl"
+CPU_NODE = "somacpu001"  # only a site has it
 MAX_NODES = 200
 OLD_DRIVER, NEW_DRIVER = "570.124.04", "580.105.08"
 T = TypeVar("T")
@@ -52,24 +53,27 @@ class Lab:
         slurm_conf: Sequence[str] = (),
         owner: int = 0,
         on_cuda: bool = False,
+        site: bool = False,
     ) -> list[str]:
-        """Start afresh, and return the nodes' names. The lab ends by itself when the process `owner` does."""
+        """Start afresh, and return the GPU nodes' names. The lab ends by itself when the process `owner` does."""
         if not 1 <= nodes <= MAX_NODES:
             raise LabError(f"a lab has 1 to {MAX_NODES} nodes")
         require_support()
         self.down()
-        layers = rootfs.layers(suite)
+        layers = rootfs.layers(suite, site)
         if not all(layer.exists() for layer in layers):
-            _as_root("lab.rootfs", suite, prefix="unshare --mount --pid --fork --kill-child --mount-proc")
+            isolate = "unshare --mount --pid --fork --kill-child --mount-proc"
+            _as_root("lab.rootfs", suite, "site" if site else "plain", prefix=isolate)
         names = [f"somagpu{number:03}" for number in range(95, 95 + nodes)]
-        self._write_access_files(names, on_cuda)
-        spec = {"hosts": [CONTROLLER, *names], "slurm_conf": list(slurm_conf), "owner": owner}
-        spec |= {"layers": list(map(str, layers)), "cgroup": self._cgroup()}
+        self._write_access_files(names, on_cuda, site)
+        in_slurm = [*names, CPU_NODE] if site else names
+        spec = {"hosts": [CONTROLLER, *in_slurm], "gpu_nodes": names, "slurm_conf": list(slurm_conf), "site": site}
+        spec |= {"owner": owner, "layers": list(map(str, layers)), "cgroups": self._cgroups(with_devices=site)}
         spec["lent"] = cuda.lend(self.folder / "cuda") if on_cuda else []
         (self.folder / "lab.json").write_text(json.dumps(spec))
         _as_root("lab.keeper", "keep", str(self.folder))
         try:
-            wait_for(lambda: not self.is_up() or self._idle_nodes() >= nodes, "the nodes to join Slurm")
+            wait_for(lambda: not self.is_up() or self._idle_nodes() >= len(in_slurm), "the nodes to join Slurm")
             if not self.is_up():
                 raise LabError(f"the lab did not start:\n{(self.folder / 'hub.log').read_text()}")
         except BaseException:
@@ -82,8 +86,9 @@ class Lab:
             wait_for(lambda: not self.is_up() or (self.folder / "hub.sock").exists(), "the lab to finish starting")
             ask_hub(str(self.folder), "halt")
             wait_for(lambda: not self.is_up(), "the lab to end")
-        if self.folder.exists() or Path(self._cgroup()).exists():
-            _as_root("lab.keeper", "sweep", self._cgroup(), str(self.folder))
+        cgroups = self._cgroups(with_devices=True)
+        if self.folder.exists() or any(map(os.path.exists, cgroups)):
+            _as_root("lab.keeper", "sweep", str(self.folder), *cgroups)
 
     def is_up(self) -> bool:
         try:
@@ -94,6 +99,14 @@ class Lab:
         except FileNotFoundError:
             pass
         return False
+
+    def is_site(self) -> bool:
+        return bool(json.loads((self.folder / "lab.json").read_text())["site"])
+
+    def job_options(self, gpus: int = 0) -> list[str]:
+        """What a user's job must have to be accepted under all rules, besides a time limit."""
+        options, gres = (["--account=ml", "--comment=lab"], "gpu:h100") if self.is_site() else ([], "gpu")
+        return [*options, f"--gres={gres}:{gpus}"] if gpus else options
 
     def ssh(self, host: str) -> list[str]:
         return ["ssh", "-F", str(self.ssh_config), host]
@@ -107,7 +120,8 @@ class Lab:
 
     def submit(self, script: str, *options: str) -> str:
         """Submit a user's job, and return its id. Its output goes to `shared`/<id>.out."""
-        sbatch = ["sbatch", "--parsable", "--chdir=/tmp", "--output=/srv/lab/%j.out", *options, "--wrap", script]
+        sbatch = ["sbatch", "--parsable", "--chdir=/tmp", "--output=/srv/lab/%j.out", *self.job_options()]
+        sbatch += [*options, "--wrap", script]
         return self.run(CONTROLLER, shlex.join(["runuser", "-u", "jobuser", "--", *sbatch])).stdout.strip()
 
     def job_state(self, job: str) -> str:
@@ -147,17 +161,21 @@ class Lab:
             stderr=subprocess.STDOUT,
         )
 
-    def _cgroup(self) -> str:
-        return f"{cgroup_root()}/{self._id}"
+    def _cgroups(self, with_devices: bool) -> list[str]:
+        roots = [cgroup_root(), device_cgroup_root() if with_devices else None]
+        return [f"{root}/{self._id}" for root in roots if root]
 
     def _idle_nodes(self) -> int:
-        return self.run(CONTROLLER, "timeout 1 sinfo -h -N -o %T", check=False).stdout.split().count("idle")
+        states = self.run(CONTROLLER, "timeout 1 sinfo -h -N -o '%N %T'", check=False).stdout.splitlines()
+        return len({line for line in states if line.endswith(" idle")})
 
-    def _write_access_files(self, nodes: list[str], on_cuda: bool) -> None:
+    def _write_access_files(self, nodes: list[str], on_cuda: bool, site: bool) -> None:
         LABS.mkdir(exist_ok=True)
         self.folder.mkdir(mode=0o700)  # whoever can enter it is root on the nodes, and so on this machine
         self.shared.mkdir()
         self.shared.chmod(0o1777)
+        (self.shared / "off").mkdir()
+        (self.shared / "off").chmod(0o777)  # for SlurmUser
         for key in ("key", "host_key"):
             subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.folder / key], check=True)
         (self.folder / "known_hosts").write_text(f"* {(self.folder / 'host_key.pub').read_text()}")
@@ -180,6 +198,7 @@ class Lab:
             "gpu_check_python": "/usr/local/bin/lab-cuda-python" if on_cuda else "/usr/local/bin/lab-python",
             "gpu_check_user": "probeuser",
             "gpu_check_simulate": not on_cuda,
+            **({"driver_update_job_account": "ops"} if site else {}),
         }
         groups = {"slurm_controller": [CONTROLLER], "gpu_nodes": nodes}
         children = {group: {"hosts": dict.fromkeys(hosts)} for group, hosts in groups.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -28,8 +29,20 @@ def as_root(argv: list[str]) -> list[str]:
 
 
 def cgroup_root() -> Path | None:
-    mounts = (line.split() for line in Path("/proc/self/mounts").read_text().splitlines())
-    return next((Path(fields[1]) for fields in mounts if fields[2] == "cgroup2"), None)
+    return next((Path(fields[1]) for fields in _mounts() if fields[2] == "cgroup2"), None)
+
+
+def device_cgroup_root() -> Path | None:
+    """This process's cgroup in version 1's hierarchy for devices, on a machine that has one."""
+    mount = next((Path(fields[1]) for fields in _mounts() if fields[2] == "cgroup" and "devices" in fields[3]), None)
+    own = re.search(r"^\d+:devices:/(.*)", Path("/proc/self/cgroup").read_text(), re.M)
+    if not mount or not own:
+        return None
+    return mount / own[1] if (mount / own[1]).is_dir() else mount  # a container sees only its own part
+
+
+def _mounts() -> list[list[str]]:
+    return [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
 
 
 def require_support() -> None:

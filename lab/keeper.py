@@ -39,16 +39,11 @@ def keep(folder: Path) -> None:
             hub.kill()
         time.sleep(0.1)
     # After a crash, the log stays for `up` to show.
-    sweep(Path(spec["cgroup"]), folder if hub.returncode <= 0 else None)
+    sweep(folder if hub.returncode <= 0 else None, spec["cgroups"])
 
 
-def sweep(cgroup: Path, folder: Path | None) -> None:
-    for _attempt in range(300):
-        try:
-            remove_cgroups(cgroup)
-            break
-        except OSError:  # the last processes are still dying
-            time.sleep(0.1)
+def sweep(folder: Path | None, cgroups: list[str]) -> None:
+    remove_cgroups(map(Path, cgroups))
     if folder and folder.exists():
         shutil.rmtree(folder)
 
@@ -57,4 +52,4 @@ if __name__ == "__main__":
     if sys.argv[1] == "keep":
         keep(Path(sys.argv[2]))
     else:
-        sweep(Path(sys.argv[2]), Path(sys.argv[3]))
+        sweep(Path(sys.argv[2]), sys.argv[3:])

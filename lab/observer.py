@@ -84,9 +84,11 @@ class Observer:
             boot for index, boot in enumerate(self.boots) if any(b[0] == boot[0] for b in self.boots[:index])
         ]
         self._shutdowns = [(node, float(moment)) for node, moment in _rows(lab, "shutdowns")]  # a crash has none
+        self.power_cuts = [(node, float(moment)) for node, moment in _rows(lab, "power_cuts")]
+        # Nor is the boot that follows power saving one of ours.
         crashes = (
-            next((boot for boot in self.reboots if boot[0] == crash.node and boot[1] > crash.start), None)
-            for crash in self._acts["crash"]
+            next((boot for boot in self.reboots if boot[0] == node and boot[1] > moment), None)
+            for node, moment in [*((crash.node, crash.start) for crash in self._acts["crash"]), *self.power_cuts]
         )
         self._crashes = set(filter(None, crashes))
 
@@ -101,6 +103,9 @@ class Observer:
             elif found[1] not in self._drains:
                 self._drains[found[1]] = Period(found[1], now, inf)
                 self.drains.append(self._drains[found[1]])
+        elif found := re.search(r"epilog error on (\w+), draining the node", line):
+            # Under a drain of ours, this line is all that shows of Slurm's.
+            self.changes.append(Change(found[1], now, "drain", ours=False))
         elif found := re.search(r"node (\w+) state set to (IDLE|ALLOCATED|MIXED)", line):
             self._note_change(found[1], now, "resume")
             self._end_drain(found[1], now)
@@ -185,6 +190,9 @@ class Observer:
             if change.ours and before and before.kind == "drain" and not before.ours:
                 lost.append(change)
         return lost
+
+    def power_cuts_while_taken(self) -> list[tuple[str, float]]:
+        return [cut for cut in self.power_cuts if self._is_taken(*cut)]
 
     def backfilled_jobs(self) -> list[Job]:
         return [

@@ -1,4 +1,4 @@
-"""Build and cache the nodes' root filesystem: Debian, and the stand-in driver as a layer on top.
+"""Build and cache the nodes' root filesystem: Debian, a site's packages if wanted, and the stand-in driver on top.
 
 Runs as root, in mount and PID namespaces of its own.
 """
@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Iterator, Mapping, Sequence
 
 from .host import SOURCE, SYSTEM_PATH, LabError
 
@@ -23,16 +23,19 @@ CLEAN_ENVIRONMENT = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8", "PYTHONPATH": "/opt
 _PACKAGES = (SOURCE / "rootfs-packages.txt").read_text().split()
 
 
-def layers(suite: str) -> list[Path]:
+def layers(suite: str, site: bool = False) -> list[Path]:
     """Top layer first, as overlayfs wants them."""
-    debian = CACHE / f"{suite}-{_digest(' '.join(_PACKAGES).encode())}"
+    below = [CACHE / f"{suite}-{_digest(' '.join(_PACKAGES).encode())}"]
+    if site:
+        below.insert(0, CACHE / f"site-{below[0].name}-{_digest((SOURCE / 'site/install.sh').read_bytes())}")
     sources = sorted(path for path in (SOURCE / "packages").rglob("*") if path.is_file() and path.suffix != ".pyc")
     recipe = b"".join([os.uname().release.encode(), *(path.read_bytes() for path in sources)])
-    return [CACHE / f"driver-{debian.name}-{_digest(recipe)}", debian]
+    return [CACHE / f"driver-{below[0].name}-{_digest(recipe)}", *below]
 
 
-def build(suite: str) -> None:
-    driver, debian = layers(suite)
+def build(suite: str, site: bool) -> None:
+    driver, *below = layers(suite, site)
+    debian = below[-1]
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -42,12 +45,27 @@ def build(suite: str) -> None:
             print(f"Building a Debian {suite} root filesystem in {CACHE}. This happens once.", flush=True)
             with _scratch() as scratch:
                 _bootstrap(suite, scratch).rename(debian)
+        if site and not below[0].exists():
+            print(f"Adding slurmdbd and MariaDB for {suite}. This happens once.", flush=True)
+            with _new_layer(below[0], [debian]) as root:
+                # It downloads, so it needs today's way to the mirror.
+                (root / "etc/resolv.conf").unlink(missing_ok=True)
+                shutil.copy("/etc/resolv.conf", root / "etc")
+                (root / "etc/apt/apt.conf.d/99host").write_text("\n".join(_hosts_apt_settings()))
+                proxies = {name: value for name, value in os.environ.items() if name.endswith("_proxy")}
+                run_in(root, ["bash", "/opt/lab/lab/site/install.sh"], proxies)
         if not driver.exists():
-            with _scratch() as scratch:
-                with changing([debian], scratch) as root:
-                    run_in(root, ["python3", "-m", "lab.packages", "provision"])
-                    shutil.rmtree(root / "opt/lab/lab")
-                (scratch / "upper").rename(driver)
+            with _new_layer(driver, below) as root:
+                run_in(root, ["python3", "-m", "lab.packages", "provision"])
+
+
+@contextlib.contextmanager
+def _new_layer(layer: Path, lower: Sequence[Path]) -> Iterator[Path]:
+    with _scratch() as scratch:
+        with changing(lower, scratch) as root:
+            yield root
+            shutil.rmtree(root / "opt/lab/lab")
+        (scratch / "upper").rename(layer)
 
 
 def mount_overlay(lower: Sequence[Path], folder: Path) -> Path:
@@ -75,8 +93,8 @@ def changing(lower: Sequence[Path], folder: Path) -> Iterator[Path]:
         subprocess.run(["umount", "-R", root], check=True)
 
 
-def run_in(root: Path, argv: list[str]) -> None:
-    _quietly(["chroot", str(root), *argv], CLEAN_ENVIRONMENT)
+def run_in(root: Path, argv: list[str], env: Mapping[str, str] = {}) -> None:
+    _quietly(["chroot", str(root), *argv], {**CLEAN_ENVIRONMENT, **env})
 
 
 def _bootstrap(suite: str, scratch: Path) -> Path:
@@ -85,13 +103,20 @@ def _bootstrap(suite: str, scratch: Path) -> Path:
     if shutil.which("apt-get"):
         tools = _unpack_from_the_hosts_archive(["mmdebstrap", "debian-archive-keyring"], scratch)
         options = ["--variant=apt", "--mode=root", f"--keyring={tools}/usr/share/keyrings", include]
-        options += ["--dpkgopt=force-unsafe-io"]
+        options += ["--dpkgopt=force-unsafe-io", *(f"--aptopt={line}" for line in _hosts_apt_settings())]
         _quietly([f"{tools}/usr/bin/mmdebstrap", *options, suite, str(root)])
     elif shutil.which("debootstrap"):
         _quietly(["debootstrap", "--variant=minbase", include, suite, str(root)])
     else:
         raise LabError("The lab needs `debootstrap` to build its root filesystem. Install the package of that name.")
     return root
+
+
+def _hosts_apt_settings() -> list[str]:
+    """A machine whose mirror is a snapshot has told its own apt to accept old indexes. The lab does as it does."""
+    if not shutil.which("apt-config"):
+        return []
+    return subprocess.check_output(["apt-config", "dump", "Acquire::Check-Valid-Until"], text=True).splitlines()
 
 
 def _unpack_from_the_hosts_archive(packages: list[str], scratch: Path) -> Path:
@@ -127,6 +152,6 @@ if __name__ == "__main__":
     os.umask(0o022)
     os.environ["PATH"] = SYSTEM_PATH
     try:
-        build(sys.argv[1])
+        build(sys.argv[1], site="site" in sys.argv[2:])
     except LabError as error:
         sys.exit(str(error))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from . import BUS_IDS, MODEL, STATE, has_fault
 
+_SITE_GRES = Path("/etc/site/gpus.conf")
 _XID_LINES = {
     "gsp_crash": "NVRM: Xid (PCI:0000:1b:00): 120, GSP task exception: load access page fault (cause:0xd)",
     "app_xid": "NVRM: Xid (PCI:0000:43:00): 31, pid=812, name=python3, Ch 00000008, intr 00000000. MMU Fault",
@@ -60,8 +61,9 @@ def apply_faults() -> None:
         if version.startswith(switch.read_text().strip()):
             (STATE / "faults" / switch.name).touch()
     if has_fault("few_gpus"):  # until the next boot
-        (STATE / "gres.conf").write_text("Name=gpu File=/dev/nvidia0\n")
-        subprocess.run(["mount", "--bind", STATE / "gres.conf", "/etc/slurm/gres.conf"], check=True)
+        conf = _SITE_GRES if _SITE_GRES.exists() else Path("/etc/slurm/gres.conf")
+        (STATE / "gres.conf").write_text(conf.read_text().replace("nvidia[0-1]", "nvidia0"))
+        subprocess.run(["mount", "--bind", STATE / "gres.conf", conf], check=True)
     lines = [f"NVRM: loading {_banner(version)}"] if version else []
     lines += [line for fault, line in _XID_LINES.items() if has_fault(fault)]
     log = ["[    0.000000] Linux version (simulated)", *(f"[    1.000000] {line}" for line in lines)]
@@ -74,7 +76,8 @@ def _banner(version: str) -> str:
 
 if __name__ == "__main__":
     if not STATE.exists():  # later calls only switch faults: a module changes at a reboot
-        load()
+        if Path("/dev/nvidia0").exists():
+            load()
         note_boot()
         if Path("/opt/host/cuda").exists():
             plug_in()

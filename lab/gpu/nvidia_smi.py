@@ -39,6 +39,12 @@ def processes(index: int) -> str:
     )
 
 
+def is_forbidden(index: int) -> bool:
+    """By a job's cgroup. The real one then leaves the GPU out."""
+    device = f"/dev/nvidia{index}"
+    return os.path.exists(device) and not os.access(device, os.R_OK)
+
+
 def gpu_xml(index: int) -> str:
     errors = int(index == 0 and has_fault("ecc"))
     counters = (
@@ -77,7 +83,8 @@ def main(arguments: list[str]) -> int:
     if library_version() != version:
         print("Failed to initialize NVML: Driver/library version mismatch")
         return 18
-    present = range(1 if has_fault("missing_gpu") else len(BUS_IDS))
+    on_the_bus = range(1 if has_fault("missing_gpu") else len(BUS_IDS))
+    present = [index for index in on_the_bus if not is_forbidden(index)]
     if "-x" in arguments:
         print(f'<?xml version="1.0" ?>\n<nvidia_smi_log><driver_version>{version}</driver_version>')
         print(f"<attached_gpus>{len(present)}</attached_gpus>", *map(gpu_xml, present), "</nvidia_smi_log>", sep="\n")
