@@ -5,7 +5,7 @@
 # source, and keeps that version.
 driver_update_version: null
 
-# Only these nodes, as a Slurm host range such as `gpu[01-08]`.
+# Only these nodes, as a Slurm host range such as `gpu[01-08]`, or a list. An empty one is refused.
 driver_update_nodes: null
 
 # Whether to wait for jobs and for the window. With `false`, do what can be done now and exit.
@@ -24,7 +24,7 @@ driver_update_max_reserved: "50%"
 # Failed nodes after which no new node starts.
 driver_update_max_failures: 1
 
-# No node starts before this. `"22:00"`, `"22:00 Europe/Berlin"`, an ISO time, or `4h` from now.
+# No node starts before this. `"22:00"`, `"Sat 08:00 Europe/Berlin"`, an ISO date or time, `now`, or `4h` from now.
 driver_update_window_start: null
 
 # No node starts unless its slot ends by this. A time as for the start, or `4h` after the start.
@@ -36,10 +36,16 @@ driver_update_slot: "1h"
 # A reservation of the site's to work inside. It is never altered.
 driver_update_reservation: null
 
+# The site's reservations to work beside, such as a standing one. They are never altered.
+driver_update_ignore_reservations: []
+
+# Wake nodes that Slurm's power saving has switched off, to update them.
+driver_update_power_up: false
+
 # With `false`, empty nodes by draining them. The probe's job then needs `driver_update_reservation`.
 driver_update_use_reservations: true
 
-# A node whose drain reason starts with one of these is updated, and resumed if it passes.
+# A list. A node whose drain reason starts with one of these is updated, and resumed if it passes. Empty means none.
 driver_update_adoptable_reasons: ["Kill task failed"]
 
 # The host that runs Slurm commands and keeps the rollout's state. By default, the first host of the group
@@ -48,6 +54,9 @@ driver_update_slurm_host: null
 
 # The folder of `scontrol` on that host, if it is not on root's path.
 driver_update_slurm_bin: null
+
+# Environment for Slurm's commands on that host, such as `SLURM_CONF`.
+driver_update_slurm_env: {}
 
 # The folder for the rollout's state on that host.
 driver_update_state_dir: "/var/lib/gpufleet/rollout"
@@ -66,6 +75,10 @@ driver_update_job_qos: null
 
 # The partition of the probe's job. By default, the first of the node's that accepts it.
 driver_update_job_partition: null
+
+# More `sbatch` options for the probe's job, over ours, such as `--comment=ops`. `--oversubscribe` replaces our
+# `--exclusive`.
+driver_update_job_options: []
 
 # For `eager.yml`, `true` applies the mitigation and `false` removes it.
 driver_update_eager: true

@@ -9,8 +9,8 @@ argument_specs:
           Required for an update: a branch (`"580"`) or a full version, in quotes. A branch is resolved once for each
           OS and source, and keeps that version.
       driver_update_nodes:
-        type: str
-        description: Only these nodes, as a Slurm host range such as `gpu[01-08]`.
+        type: raw
+        description: Only these nodes, as a Slurm host range such as `gpu[01-08]`, or a list. An empty one is refused.
       driver_update_wait:
         type: bool
         default: true
@@ -35,7 +35,9 @@ argument_specs:
         description: Failed nodes after which no new node starts.
       driver_update_window_start:
         type: raw
-        description: No node starts before this. `"22:00"`, `"22:00 Europe/Berlin"`, an ISO time, or `4h` from now.
+        description: >-
+          No node starts before this. `"22:00"`, `"Sat 08:00 Europe/Berlin"`, an ISO date or time, `now`, or `4h` from
+          now.
       driver_update_window_end:
         type: raw
         description: No node starts unless its slot ends by this. A time as for the start, or `4h` after the start.
@@ -46,15 +48,25 @@ argument_specs:
       driver_update_reservation:
         type: str
         description: A reservation of the site's to work inside. It is never altered.
+      driver_update_ignore_reservations:
+        type: list
+        elements: str
+        default: []
+        description: The site's reservations to work beside, such as a standing one. They are never altered.
+      driver_update_power_up:
+        type: bool
+        default: false
+        description: Wake nodes that Slurm's power saving has switched off, to update them.
       driver_update_use_reservations:
         type: bool
         default: true
         description: With `false`, empty nodes by draining them. The probe's job then needs `driver_update_reservation`.
       driver_update_adoptable_reasons:
-        type: list
-        elements: str
+        type: raw
         default: [Kill task failed]
-        description: A node whose drain reason starts with one of these is updated, and resumed if it passes.
+        description: >-
+          A list. A node whose drain reason starts with one of these is updated, and resumed if it passes. Empty means
+          none.
       driver_update_slurm_host:
         type: str
         description: >-
@@ -63,6 +75,10 @@ argument_specs:
       driver_update_slurm_bin:
         type: str
         description: The folder of `scontrol` on that host, if it is not on root's path.
+      driver_update_slurm_env:
+        type: dict
+        default: {}
+        description: Environment for Slurm's commands on that host, such as `SLURM_CONF`.
       driver_update_state_dir:
         type: str
         default: /var/lib/gpufleet/rollout
@@ -82,6 +98,13 @@ argument_specs:
       driver_update_job_partition:
         type: str
         description: The partition of the probe's job. By default, the first of the node's that accepts it.
+      driver_update_job_options:
+        type: list
+        elements: str
+        default: []
+        description: >-
+          More `sbatch` options for the probe's job, over ours, such as `--comment=ops`. `--oversubscribe` replaces our
+          `--exclusive`.
       driver_update_eager:
         type: bool
         default: true
