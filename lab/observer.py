@@ -96,7 +96,7 @@ class Observer:
         if found := re.search(r"(?:Allocate JobId=(\d+) NodeList=|Started JobId=(\d+) in \S+ on )(\w+)", line):
             job_id = found[1] or found[2]
             self.jobs[job_id] = Job(job_id, found[3], now)
-        elif found := re.search(r"node (\w+) reason set to: (.*)", line):
+        elif found := re.search(r"node (\w+) reason set to: (?!gpufleet resumed)(.*)", line):
             self.changes.append(Change(found[1], now, "drain", ours=found[2].startswith("gpufleet")))
             if not self.changes[-1].ours:
                 self._end_drain(found[1], now)

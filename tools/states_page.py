@@ -27,14 +27,14 @@ flowchart TD
 | State | The node |
 |---|---|
 | `waiting` | Runs jobs, perhaps under a reservation of ours |
-| `draining` | Starts no new job, and still has some. Our reservation closes it, or our drain where reservations are off |
+| `draining` | Still has jobs, but starts none. Our reservation closes it, or our drain if reservations are off |
 | A step | Is taken: drained, reserved and empty. For `try_job` and `run_job` it is resumed inside our reservation |
 | `tidy`, `in_service` | Runs jobs again. In `tidy`, a run has yet to remove its package copies |
 | `held` | Stays out of service until a run finds that it passes |
 
 The diagram leaves out these cases:
 
-- `try_job` makes sure that Slurm would start the probe's job. It runs [a trial job](site.md#the-trial-job) only if needed.
+- `try_job` makes sure that Slurm would start the probe's job. It may run [a trial job](site.md#the-trial-job).
 - A node whose first check could not run, or whose install could not begin, goes to `give_back`.
 - A node is held and not rolled back if its failure says nothing about the change: it had the same fault before, or
   somebody else drained it, or the probe was killed. It is also held if it fails on the way back.

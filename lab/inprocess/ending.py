@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Collection, Mapping
 
 from .fleet import Fleet
-from .observer import HANDED_OVER
+from .observer import HANDED_OVER, INVALID
 from .record import Event
 from .run import Run, Told
 
@@ -19,6 +19,7 @@ CAUSES = {
     "job_is_silent": ("wrote nothing",),
     "build_fails": ("did not build",),
     "no_boot": ("did not come back", "could not be reached", "NOT_RESPONDING"),
+    "low_memory": ("INVALID_REG", "Low RealMemory"),
     "few_gpus": ("INVALID_REG", "gres/gpu count"),
     "prolog": ("Prolog", "somebody else closed it", "Slurm shows"),  # 24.11 may show an old reason for Slurm's own
     "epilog": ("Epilog", "somebody else closed it", "Slurm shows"),
@@ -74,10 +75,10 @@ class Ending:
             return "it is left under way"
         if told.outcome == "held":
             is_kept = node.is_closed or fleet.reservations(name)
-            is_named = node.closed_by != "product" or node.reason.startswith(("gpufleet: held: ", "gres/"))
+            is_named = node.closed_by != "product" or node.reason.startswith(("gpufleet: held: ", *INVALID))
             return None if is_kept and is_named else f"Slurm shows {fleet.state(name)} '{node.reason}'"
         # With too few GPUs the drain is Slurm's own, whoever was first.
-        not_ours = (*fleet.observer.adoptable, "gres/", HANDED_OVER)
+        not_ours = (*fleet.observer.adoptable, *INVALID, HANDED_OVER)
         has_our_drain = node.closed_by == "product" and not node.reason.startswith(not_ours)
         if has_our_drain or fleet.reservations(name) or (not node.is_closed and not fleet.in_service(name)):
             return f"something of ours is left: {fleet.state(name)} '{node.reason}'"

@@ -8,8 +8,8 @@ from .record import Actor, Event
 from .slurm import Slurm
 from .state import Node
 
-_INVALID = ("gres/", "Low RealMemory")
-_SLURM_LOST_IT = ("Not responding", "Node unexpectedly rebooted", *_INVALID)
+INVALID = ("gres/", "Low RealMemory")
+_SLURM_LOST_IT = ("Not responding", "Node unexpectedly rebooted", *INVALID)
 HANDED_OVER = "Invalid registration"  # a drain of ours that Slurm would not let us undo
 
 
@@ -66,7 +66,7 @@ class Observer:
         # Where a resume leaves the reason, Slurm's word for a node that it has lost does not show.
         lost = node.down or node.reason.startswith(_SLURM_LOST_IT)
         # That reason replaces an administrator's too, and leaves no trace of it.
-        expected = (node.closed_by == "slurm" or node.reason.startswith(_INVALID)) and lost and ours
+        expected = (node.closed_by == "slurm" or node.reason.startswith(INVALID)) and lost and ours
         return node.closed_by not in (None, "product") and not expected and not node.reason.startswith(self.adoptable)
 
     def _on_change(self, by: Actor, names: Sequence[str]) -> None:

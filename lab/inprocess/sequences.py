@@ -15,7 +15,7 @@ from .clock import DAY
 from .ending import CAUSES, Ending
 from .fleet import Fleet
 from .machine import BOOT_SECONDS
-from .observer import HANDED_OVER
+from .observer import HANDED_OVER, INVALID
 from .run import Told
 from .speed import speed_up
 from .troubles import Troubles
@@ -77,9 +77,10 @@ class Sequence:
         """The same command again, and then what its advice says."""
         told: dict[str, Told] = {}
         for reset in (False, True, True, True):
-            if any("add gres/ to" in each.action for each in told.values()):
-                self._settings["adoptable_reasons"] = ["Kill task failed", "gres/"]
-            self._cure([name for name, each in told.items() if each.outcome == "skipped" and "gres/" in each.cause])
+            if any(f"add {reason} to" in each.action for each in told.values() for reason in INVALID):
+                self._settings["adoptable_reasons"] = ["Kill task failed", *INVALID]
+            skipped = {name: each.cause for name, each in told.items() if each.outcome == "skipped"}
+            self._cure([name for name, cause in skipped.items() if any(reason in cause for reason in INVALID)])
             self.troubles.tell(f"last run, reset={reset}")
             self._ending.note_run({"reset": reset})
             run = self.fleet.play(**self._settings, reset=reset)

@@ -80,13 +80,21 @@ def run(
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     child.wait(grace)
         finally:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(child.pid, signal.SIGKILL)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(_REAP_SECONDS)
+            _kill_group(child)
     oversized = sum(map(len, output)) > OUTPUT_LIMIT
     stdout, stderr = (data.decode(errors="replace") for data in output)
     return Result(None if oversized else rc, stdout, stderr, rc is None and not oversized, oversized)
+
+
+def _kill_group(child: subprocess.Popen[bytes]) -> None:
+    """And wait a little for all of it: a rank that is still dying holds its GPU and the probe's folder."""
+    give_up = time.monotonic() + _REAP_SECONDS
+    with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+        os.killpg(child.pid, signal.SIGKILL)
+        child.wait(_REAP_SECONDS)
+        while time.monotonic() < give_up:
+            os.killpg(child.pid, 0)
+            time.sleep(_POLL_SECONDS)
 
 
 def _become(user: pwd.struct_passwd) -> None:

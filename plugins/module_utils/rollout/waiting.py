@@ -49,9 +49,8 @@ def prospect(
         return _behind_others(context, survey, journal, obstacle, coming)
     job = survey.last_job(journal.name)
     if obstacle == "jobs" and job:
-        cause = f"job {job.id} " + (
-            f"runs until {times.local(job.end)} at the latest" if job.end else "has no known end"
-        )
+        end = f"runs until {times.local(job.end)} at the latest" if job.end else "has no known end"
+        cause = f"job {job.id} {end}"
     return Prospect(cause, action, context.settings.wait)
 
 
