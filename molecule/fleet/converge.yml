@@ -18,8 +18,25 @@
         run_name: bad
         run_options: "{{ budgets }} -e driver_update_version=590"
 
-    - name: Reset, and roll out a good one
+    - name: Reset, and roll out a good one to two nodes
+      ansible.builtin.import_tasks: ../shared/tasks/play.yml
+      vars:
+        run_name: busy
+        run_options: "{{ budgets }} -e driver_update_reset=true -l somagpu095,somagpu096"
+
+    # A lab node is back from its reboot before the next has emptied, so only idle nodes fill the budget.
+    - name: Stop the stream of jobs
+      ansible.builtin.import_tasks: ../shared/tasks/lab.yml
+      vars:
+        lab_command: workload --off
+
+    - name: Let the running jobs end
+      ansible.builtin.import_tasks: ../shared/tasks/lab.yml
+      vars:
+        lab_command: ssh ctl 'until [ -z "$(squeue -h)" ]; do scancel --state=pending; sleep 1; done'
+
+    - name: Roll it out to the rest
       ansible.builtin.import_tasks: ../shared/tasks/play.yml
       vars:
         run_name: good
-        run_options: "{{ budgets }} -e driver_update_reset=true"
+        run_options: "{{ budgets }}"

@@ -9,7 +9,7 @@ def test_what_preflight_can_know_is_known_before_a_node_is_taken(cluster, tmp_pa
     cases = [
         ({"driver_update_version": "575"}, "575"),
         ({"gpu_check_python": "/no/such/python"}, "/no/such/python"),
-        ({"driver_update_job_partition": "nope"}, "Slurm would not accept the probe's job"),
+        ({"driver_update_job_partition": "nope"}, "Slurm has no such partition"),
         ({"ansible_host": A}, f"calls itself {A}"),
         ({}, "NVIDIA device"),
         ({}, "site-health-check"),
