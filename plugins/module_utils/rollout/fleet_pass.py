@@ -152,30 +152,28 @@ def _reserve(survey: Survey, node: SlurmNode, span: Span) -> bool:
 
 
 def _close(survey: Survey, node: SlurmNode, take: bool) -> bool:
+    """A drain would hide that the Epilog of a user's job has failed, so a node with jobs is reserved where it may be."""
     context, seen = node.context, survey.nodes[node.name]
+    if take and node.has_jobs():  # one got in first
+        return True
     was_draining = node.journal.state == "draining"
     adopted = seen.reason if slurm_node.is_closed(seen) and not was_draining else None
     context.store.put(context.lease(machine.drain(node.journal, adopted)))
-    # A drain would hide that the Epilog of a user's job has failed, so a reservation empties the node if it may.
-    by_reservation = context.settings.use_reservations and not slurm_node.is_closed(seen)
-    if by_reservation and not _reserve_from_now(survey, node):
-        return False
-    is_drained = not by_reservation or (take and not node.has_jobs())
     try:
-        if is_drained:
+        if take or not context.settings.use_reservations:
             node.drain_for_update()
+        elif not _reserve_from_now(survey, node):
+            return False
     except slurm_node.SomebodyElses:
         _give_back(survey, node)
         return False
     if not take:
         text = "closed to new jobs, while its own finish"
         context.store.save(machine.note(node.journal, context.now, "draining", text))
-    elif is_drained and not node.what_occupies():
+    elif not node.what_occupies():
         _claim(context, survey, node.name)
-    elif not was_draining:  # a job got in first
+    elif not was_draining:
         node.undo_drain()
-        node.unreserve()
-        survey.ours.pop(node.name, None)
         context.store.save(machine.release(node.journal, context.now, ""))
     return True
 

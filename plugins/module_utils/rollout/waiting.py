@@ -82,7 +82,7 @@ def fleet_line(survey: Survey) -> str:
     outcomes = Counter("done" if each.outcome in ACCEPTED else each.outcome for each in survey.journals.values())
     line = ", ".join(f"{count} {outcome.replace('_', ' ')}" for outcome, count in sorted(outcomes.items()))
     jobs = [(name, survey.last_job(name)) for name, each in survey.journals.items() if each.outcome == "waiting"]
-    ends = [(job.end, name, job.id) for name, job in jobs if job and job.end]
+    ends = [(job.end, name, job.id) for name, job in jobs if job and job.end and name in survey.ours]
     if ends:
         end, name, job_id = min(ends)
         line += f"; next is {name}, when job {job_id} ends, by {times.local(end)}"

@@ -99,8 +99,8 @@ def test_a_job_that_gets_in_just_before_the_reboot_puts_it_off(fleet):
     assert fleet.times("reboot")[0] > fleet.times("start", by="user")[0] + 200
 
 
-def test_a_job_that_starts_just_before_our_reservation_keeps_the_node_in_service(fleet):
-    fleet.when("reserve", A, lambda: fleet.submit(A, 200))
+def test_a_job_that_starts_just_before_our_drain_keeps_the_node_in_service(fleet):
+    fleet.when("drain", A, lambda: fleet.submit(A, 200))
     run = fleet.start()
     fleet.clock.advance(100)
     assert (fleet.state(A), fleet.times("baseline")) == ("MIXED", [])

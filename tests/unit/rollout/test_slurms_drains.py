@@ -17,10 +17,19 @@ def test_a_users_failed_epilog_is_not_lost_while_its_node_empties(new_fleet, rel
     assert (fleet.reason(A), fleet.reservations(), fleet.changes(A)) == ("Epilog error", [], [])
 
 
-def test_nor_if_its_job_got_in_just_before_we_took_the_node(fleet):
+def test_nor_if_its_job_got_in_just_before_our_drain(fleet):
     fleet[A].set_fault("epilog")
-    fleet.when("reserve", A, lambda: fleet.submit(A, 1))
-    assert (fleet.play().outcomes, fleet.reason(A), fleet.times("drain")) == (["skipped"], "Epilog error", [])
+    fleet.when("drain", A, lambda: fleet.submit(A, 1))
+    assert (fleet.play().outcomes, fleet.reason(A)) == (["skipped"], "Epilog error")
+
+
+def test_a_job_that_waits_behind_our_reservation_finds_no_gap_when_the_node_is_taken(fleet):
+    fleet.submit(A, 10 * MINUTE, 15)
+    fleet.when("reserve", A, lambda: fleet.submit(A, 9 * HOUR, 600), delay=1)
+    fleet.when("unreserve", A, fleet.slurm.scheduler.run, delay=0)
+    fleet.when("reserve", A, fleet.slurm.scheduler.run, nth=2)
+    assert fleet.play().outcomes == ["updated"]
+    assert len([at for at in fleet.times("start", by="user") if at < fleet.times("reboot")[0]]) == 1
 
 
 def test_an_updated_node_keeps_no_reason_of_ours_to_hide_slurms_next(new_fleet, release):
