@@ -152,7 +152,7 @@ def _reserve(survey: Survey, node: SlurmNode, span: Span) -> bool:
 
 
 def _close(survey: Survey, node: SlurmNode, take: bool) -> bool:
-    """A drain would hide that the Epilog of a user's job has failed, so a node with jobs is reserved where it may be."""
+    """A drain would hide that the Epilog of a user's job has failed, so a node with jobs is reserved if it may be."""
     context, seen = node.context, survey.nodes[node.name]
     if take and node.has_jobs():  # one got in first
         return True
