@@ -123,7 +123,7 @@ def _squeue(slurm: Slurm, words: list[str]) -> str:
     words = [word for word in words if word != "--local"]
     given = dict(zip(words[2::2], words[3::2]))
     known = given.keys() <= {"-o", "-w", "-n", "-u", "-t", "-R", "-j"} and given.get("-t") in (None, "pending", "all")
-    if words[:2] != ["-a", "-h"] or len(words) % 2 or not known or re.search("%[^ATNelr]", given.get("-o", "%?")):
+    if words[:2] != ["-a", "-h"] or len(words) % 2 or not known or re.search("%[^ATNejlr]", given.get("-o", "%?")):
         raise UnknownCommand(f"squeue {' '.join(words)}")
     jobs = list(slurm.scheduler.jobs.values()) if given.get("-t") == "all" else slurm.scheduler.unfinished
     if "-w" in given:

@@ -80,6 +80,7 @@ def job_fields(slurm: Slurm, job: Job) -> dict[str, str]:
         "T": job.state,
         "N": "" if pending else job.node,
         "e": "N/A" if pending else str(job.end or "NONE"),
+        "j": job.name,
         "l": _duration(job.limit) if job.limit else "UNLIMITED",
         "r": (slurm.scheduler.why_pending(job) if pending else None) or "None",
     }

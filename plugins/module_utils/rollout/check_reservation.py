@@ -24,11 +24,11 @@ def reserve(slurm: Slurm, host: NodeSettings, fleet: FleetSettings, dry_run: boo
     node, config = slurm.node(name), slurm.config()
     facts = {"name": name, "gpus": node.gpus, "health_check_program": config.get("HealthCheckProgram")}
     end = int(time.time()) + host.check_seconds
-    why, script = _in_use(slurm, fleet, name, end), site_reservations.unprepared_script(config)
+    why, script = _in_use(slurm, fleet, host, name, end), site_reservations.unprepared_script(config)
     reserved = not why and fleet.use_reservations and not script and not dry_run
     if reserved:
         slurm.reserve(_PREFIX + name, name, None, end)  # it ends by itself if this run is killed
-        why = _in_use(slurm, fleet, name, end)
+        why = _in_use(slurm, fleet, host, name, end)
     elif not why and "DRAIN" not in node.states and not _is_in_the_sites(slurm, fleet, name, end):
         why = "without a reservation, a job could start beside the probe"
         why += f". {script.message}. {script.action.rstrip('.')}" if script else ""
@@ -49,7 +49,7 @@ def _find(slurm: Slurm, host: NodeSettings) -> str:
     return names[host.host]
 
 
-def _in_use(slurm: Slurm, fleet: FleetSettings, name: str, end: int) -> str | None:
+def _in_use(slurm: Slurm, fleet: FleetSettings, host: NodeSettings, name: str, end: int) -> str | None:
     jobs = slurm.jobs(name)
     if jobs:
         return f"job {jobs[0].id} is on it"
@@ -57,7 +57,7 @@ def _in_use(slurm: Slurm, fleet: FleetSettings, name: str, end: int) -> str | No
         overlaps = name in each.nodes and each.start < end and each.name != _PREFIX + name
         if overlaps and site_reservations.is_in_the_way(each, fleet, int(time.time())):
             return f"it is in the reservation {each.name}"
-    return site_reservations.job_that_could_get_in(slurm, name, end, _PREFIX + name)
+    return site_reservations.job_that_could_get_in(slurm, name, end, _PREFIX + name, host.user)
 
 
 def _is_in_the_sites(slurm: Slurm, fleet: FleetSettings, name: str, end: int) -> bool:

@@ -108,7 +108,8 @@ class Journey:
         if self.node.name in rollout.kept_awake:
             node = self.node.read()
             power.keep_awake(self.context, rollout, [node])
-            if not slurm_node.is_somebody_elses(node, self.journal, ()):
+            if power.is_asleep(node) and not slurm_node.is_somebody_elses(node, self.journal, ()):
+                self.node.expect_no_reason()
                 power.wake(self.context, [node])
 
     def _secure(self) -> str | None:
@@ -197,7 +198,7 @@ class Journey:
 
     def _start_job(self, job: JobRequest, script: str) -> Wait | None:
         self._is_secure = False
-        answer = probe_job.start(self.node, job, script)
+        answer = probe_job.start(self.node, self.host, job, script)
         if isinstance(answer, str):
             return Wait(answer)
         self._begin()
@@ -214,7 +215,7 @@ class Journey:
     def _finish_job(self, result: Result | str) -> Wait | None:
         if isinstance(result, str):
             return Wait(result)
-        if result["passed"] or result.get("never_started"):
+        if result["passed"] or (result.get("never_started") and not result.get("only_here")):
             self._learn_from_job(result)
         self.record(result)
         return None
@@ -226,10 +227,15 @@ class Journey:
         store.save_rollout(rollout)
         if self.journal.state == "try_job" and not result["passed"]:  # or each would be emptied only to be refused
             cause, action = results.explain(result)
-            for other in list(store.journals().values()):
-                if other.state in ("waiting", "draining") and other.job_shape == shape:
-                    verdict = Verdict("refused", f"on {self.node.name}, {cause}", action)
-                    SlurmNode(self.context, other.name).give_back(verdict)
+            self._refuse_all_with(shape, Verdict("refused", f"on {self.node.name}, {cause}", action))
+
+    def _refuse_all_with(self, shape: str, verdict: Verdict) -> None:
+        store, reserved = self.context.store, {each.name for each in self.context.slurm.reservations()}
+        for other in [each for each in store.journals().values() if each.job_shape == shape]:
+            if other.state == "waiting" and slurm_node.reservation_name(other.name) not in reserved:
+                store.save(machine.decide(other, verdict))
+            elif other.state in ("waiting", "draining"):
+                SlurmNode(self.context, other.name).give_back(verdict)
 
     def _has_rebooted(self, node: NodeState) -> bool:
         """Since its check, as far as Slurm knows. It is the only witness once the last step on the node is over."""
@@ -281,6 +287,7 @@ class Journey:
         return None
 
     def _give_back(self) -> Wait | None:
+        self.node.cancel_jobs(self.host.user)
         self.node.undo_drain()
         self.node.unreserve()
         self.context.store.save(machine.end(self.journal, self.context.now))

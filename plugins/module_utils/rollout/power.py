@@ -24,7 +24,13 @@ def exists(node: NodeState) -> bool:
 
 
 def may_wake(context: Context, node: NodeState) -> bool:
-    return context.settings.power_up and is_asleep(node) and exists(node)
+    """Not one that is drained, since Slurm may drop the reason as it powers up."""
+    return (
+        context.settings.power_up
+        and is_asleep(node)
+        and exists(node)
+        and node.states.isdisjoint(("DRAIN", "DOWN", "FAIL"))
+    )
 
 
 def obstacle(context: Context, node: NodeState) -> Finding | None:

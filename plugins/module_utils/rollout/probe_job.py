@@ -46,7 +46,7 @@ def not_registered(trouble: str) -> Result:
 
 def request(node: SlurmNode, host: NodeSettings) -> JobRequest | Result:
     """It is fitted afresh, since preflight may be days old."""
-    fit = job_fit.Fitter(node.context, {}).fit(node.read(), host, node.journal.job_partition)
+    fit = job_fit.Fitter(node.context, {}, [node.name]).fit(node.read(), host, node.journal.job_partition)
     if isinstance(fit, Finding):
         return {**failed(fit, True), "never_started": True}
     node.context.store.save(replace(node.journal, job_shape=job_fit.shape(fit.request), job_user=host.user))
@@ -60,20 +60,21 @@ def needs_trial(node: SlurmNode) -> bool:
     return not starts and not journal.adopted_reason
 
 
-def start(node: SlurmNode, job: JobRequest, script: str) -> Result | str | None:
+def start(node: SlurmNode, host: NodeSettings, job: JobRequest, script: str) -> Result | str | None:
     """Returns a result if the job cannot start, and a text if it may after a wait."""
     context = node.context
     until = context.now + 60 * job.minutes
-    rival = site_reservations.job_that_could_get_in(
-        context.slurm, node.name, until, slurm_node.reservation_name(node.name)
-    )
+    own = job.reservation if context.settings.use_reservations else None
+    rival = site_reservations.job_that_could_get_in(context.slurm, node.name, until, own, job.user)
     if rival:
-        return _not_started(f"{rival} before ours", "Let that job finish elsewhere, or hold it.")
+        refusal = _not_started(f"{rival} before ours", "Let that job finish elsewhere, or hold it.")
+        return {**refusal, "only_here": True}
     try:
         context.slurm.submit(job, script)
     except SlurmError as error:
         node.read()  # raises if it is Slurm that is away, and the call is repeated
-        if any(limit in str(error) for limit in _TOO_MANY_JOBS) and context.slurm.has_probe_jobs(job.user):
+        is_early = context.now - node.journal.events[-1]["at"] <= host.slurm_timeout + 60 * job.minutes
+        if is_early and any(limit in str(error) for limit in _TOO_MANY_JOBS) and context.slurm.has_probe_jobs(job.user):
             return "for another node's job to end, since their user may have no more"
         return _not_started(job_fit.sbatch_said(error), "Check the job's user, account, QOS and options.")
     node.resume()
@@ -115,7 +116,7 @@ def is_clearing_our_reason(node: SlurmNode, host: NodeSettings) -> bool:
     if state.reason != slurm_node.LEFT_AFTER_RESUME:
         return not slurm_node.is_schedulable(state)  # its Epilog may have failed just now
     job = request(node, host)
-    return isinstance(job, JobRequest) and start(node, job, TRIAL) is None
+    return isinstance(job, JobRequest) and start(node, host, job, TRIAL) is None
 
 
 def _not_started(why: str, action: str) -> Result:

@@ -107,6 +107,9 @@ def why_not_ours(context: Context, survey: Survey, journal: Journal) -> Verdict 
         return None
     if not power.exists(node):
         return Verdict("skipped", f"it does not exist now: {slurm_node.describe(node)}", "Update the image it boots.")
+    if power.is_asleep(node) and slurm_node.is_closed(node):
+        action = "Power it up, see that it still has that reason, and run again."
+        return Verdict("skipped", f"it is switched off: {slurm_node.describe(node)}", action)
     if power.is_asleep(node) and not context.settings.power_up:
         return Verdict("skipped", "Slurm's power saving has switched it off", "Run with driver_update_power_up=true.")
     if slurm_node.is_off(node) and not power.is_asleep(node):

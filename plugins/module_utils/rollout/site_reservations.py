@@ -40,12 +40,12 @@ def standing(reservations: Iterable[Reservation], earliest: int, slot: int, cpus
     return None
 
 
-def job_that_could_get_in(slurm: Slurm, node: str, until: int, own: str | None) -> str | None:
-    """Only a job of another maintenance reservation gets past ours. With FLEX, it may use any node."""
+def job_that_could_get_in(slurm: Slurm, node: str, until: int, own: str | None, probe_user: str | None) -> str | None:
+    """Only a job of another maintenance reservation gets past our `own`. With FLEX, it may use any node."""
     for each in slurm.reservations():
-        reaches = node in each.nodes or not each.flags.isdisjoint(("FLEX", "ANY_NODES"))
-        if "MAINT" in each.flags and reaches and each.name != own and (each.start < until or "FLEX" in each.flags):
-            for job in slurm.pending_jobs_in(each.name):
+        reaches = (node in each.nodes and each.start < until) or not each.flags.isdisjoint(("FLEX", "ANY_NODES"))
+        if reaches and each.name != own and ("MAINT" in each.flags or (not own and node in each.nodes)):
+            for job in slurm.pending_jobs_in(each.name, probe_user):
                 return f"job {job} waits in the reservation {each.name}, and could start on it"
     return None
 

@@ -10,7 +10,7 @@ from typing import Sequence
 from ..planner.model import Span
 from ..slurm.client import SlurmError
 from ..slurm.parse import NodeState
-from . import machine
+from . import machine, power
 from .context import Context
 from .model import Journal, Verdict
 
@@ -69,9 +69,7 @@ def has_our_drain(node: NodeState, journal: Journal) -> bool:
     if journal.standing != "taken" and "DRAIN" not in node.states:
         return False  # Slurm has set it down, under a reason that outlasted our resume
     renamed = journal.standing == "taken" and journal.touched and has_registered_wrongly(node)
-    # Nobody can drain without a reason, but Slurm drops it when it powers the node up.
-    erased = journal.standing != "in_service" and not node.reason and bool(journal.reasons)
-    return is_closed(node) and (renamed or erased or reason_as_given(node) in journal.reasons)
+    return is_closed(node) and (renamed or reason_as_given(node) in journal.reasons)
 
 
 def has_registered_wrongly(node: NodeState) -> bool:
@@ -114,6 +112,11 @@ class SlurmNode:
         if is_adoptable(node, self.context.settings.adoptable_reasons):
             self._remember(reason_as_given(node))
 
+    def expect_no_reason(self) -> None:
+        """Slurm may drop our reason when it powers the node up."""
+        if "" not in self.journal.reasons:
+            self._remember("")
+
     def _remember(self, reason: str) -> None:
         others = [each for each in self.journal.reasons if each != reason]
         self._store.save(replace(self.journal, reasons=[*others, reason][-_REASONS_KEPT:]))
@@ -128,7 +131,8 @@ class SlurmNode:
         if "DRAIN" not in node.states or node.reason != reason:
             self._slurm.drain(self.name, reason)
         ours = [each for each in self.journal.reasons if each.startswith(REASON_PREFIX)]
-        if len(ours) < len(self.journal.reasons):  # if an adopted reason comes again, it is news
+        # If an adopted reason comes again, it is news.
+        if len(ours) < len(self.journal.reasons) and not power.is_asleep(node):
             self._store.save(replace(self.journal, reasons=ours))
 
     def drain_for_update(self) -> None:
@@ -170,7 +174,7 @@ class SlurmNode:
             return
         name, now = reservation_name(self.name), self.context.now
         found = next((each for each in self._slurm.reservations() if each.name == name), None)
-        if found and is_for_a_taken_node(Span(found.start, found.end), now):
+        if found and is_for_a_taken_node(Span(found.start, found.end), now) and (user or "root") in found.users:
             return
         if found:
             self._slurm.unreserve(name)

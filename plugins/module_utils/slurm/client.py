@@ -126,12 +126,18 @@ class Slurm:
         return dict(line.split(" ", 1) for line in text.splitlines())
 
     def has_probe_jobs(self, user: str | None) -> bool:
-        names = self._run(*_SQUEUE, "-u", user or "root", "-o", "%j").splitlines()
-        return any(name.startswith(job_name("")) for name in names)
+        return bool(self._probes_among(*_SQUEUE, "-u", user or "root"))
 
-    def pending_jobs_in(self, reservation: str) -> list[str]:
-        lines = self._run(*_SQUEUE, "-t", "pending", "-R", reservation, "-o", "%A %r").splitlines()
-        return [line.split()[0] for line in lines if "JobHeld" not in line]
+    def pending_jobs_in(self, reservation: str, probe_user: str | None) -> list[str]:
+        """Those that could start, less our own, which each name their node."""
+        pending = (*_SQUEUE, "-t", "pending", "-R", reservation)
+        lines = self._run(*pending, "-o", "%A %r").splitlines()
+        ours = self._probes_among(*pending, "-u", probe_user or "root") if lines else []
+        return [line.split()[0] for line in lines if "JobHeld" not in line and line.split()[0] not in ours]
+
+    def _probes_among(self, *squeue: str) -> list[str]:
+        jobs = (line.partition(" ") for line in self._run(*squeue, "-o", "%A %j").splitlines())
+        return [job_id for job_id, _space, name in jobs if name.startswith(job_name(""))]
 
     def cancel(self, job_id: str) -> None:
         self._run("scancel", job_id)

@@ -60,6 +60,7 @@ class Reservation:
     end: int
     flags: frozenset[str] = frozenset()
     cores: int = 0
+    users: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,8 @@ def parse_reservations(text: str) -> list[Reservation]:
         nodes = frozenset(expand(fields.get("Nodes", "").replace("(null)", "")))
         end = _NEVER if fields.get("EndTime") in ("Unknown", "None") else int(fields.get("EndTime", ""))
         flags, cores = frozenset(names(fields.get("Flags", ""))), int(fields.get("CoreCnt", 0))
-        reservations.append(Reservation(name, nodes, int(fields["StartTime"]), end, flags, cores))
+        users = names(fields.get("Users", ""))
+        reservations.append(Reservation(name, nodes, int(fields["StartTime"]), end, flags, cores, users))
     return reservations
 
 

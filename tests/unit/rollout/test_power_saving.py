@@ -77,6 +77,21 @@ def test_a_node_that_a_reconfigure_lets_slurm_switch_off_in_its_install_is_woken
     assert (fleet.play(limit=[A]).outcomes, fleet.changes(A)[-2:]) == (["updated"], UPDATE)
 
 
+def test_a_drained_node_is_not_woken_at_the_cost_of_its_reason(fleet):
+    fleet.drain(A, "Kill task failed")
+    fleet.clock.advance(2 * MINUTE)
+    assert (fleet.play(limit=[A], power_up=True).outcomes, fleet.reason(A)) == (["skipped"], "Kill task failed")
+
+
+def test_a_strangers_drain_that_has_lost_its_reason_in_a_power_up_is_still_theirs(fleet):
+    fleet.when("install", A, lambda: fleet.drain(A, "fan"))
+    fleet.play(limit=[A])
+    fleet.slurm.power.switch_off(fleet.slurm.nodes[A])
+    fleet.slurm.power.power_up(fleet.slurm.nodes[A])
+    fleet.clock.advance(2 * MINUTE)
+    assert (fleet.reason(A), fleet.play(limit=[A]).outcomes, fleet.times("resume")) == ("", ["held"], [])
+
+
 def test_a_held_node_stays_awake_and_those_that_a_stop_leaves_waiting_do_not(fleet):
     fleet[A].set_fault("nvlink_down")
     fleet.when("install", A, lambda: fleet[A].set_fault("no_way_in"))

@@ -125,3 +125,36 @@ def test_a_script_that_slurm_runs_for_every_reservation_must_know_of_ours(fleet,
     assert fleet.times("reserve") == []
     script.write_text('case "$1" in gpufleet*) exit ;; esac\n')
     assert fleet.play().outcomes == ["updated"]
+
+
+def test_without_a_reservation_of_ours_any_job_that_waits_in_the_sites_keeps_the_node_closed(fleet):
+    fleet.reserve("maint", A, users="root,probeuser,jobuser")
+    fleet.slurm.reservations["maint"] = replace(fleet.slurm.reservations["maint"], flags=())
+    fleet.when("install", A, lambda: fleet.submit(A, options="--reservation=maint"))
+    run = fleet.play(reservation="maint", use_reservations=False)
+    assert (run.outcomes, "job 1 waits" in run.told[A].cause, fleet.times("start", by="user")) == (["held"], True, [])
+
+
+def test_our_other_probe_jobs_in_the_sites_reservation_are_no_rivals(new_fleet):
+    fleet = new_fleet(4)
+    fleet.reserve("maint", ",".join(fleet.machines))
+    assert fleet.play(reservation="maint", use_reservations=False, max_unavailable="100%").outcomes == ["updated"] * 4
+
+
+def test_a_rival_of_one_nodes_trial_job_refuses_that_node_alone(site):
+    site.reserve("theirs", A, users="jobuser")
+    site.slurm.scheduler.site_limit = lambda job: "Licenses" if job.by == "user" else None
+    site.submit(A, options="--reservation=theirs")
+    assert site.play(ignore_reservations=["theirs"]).outcomes == ["refused", "updated", "updated"]
+
+
+def test_a_node_that_dies_under_its_trial_job_keeps_nothing_of_ours(site):
+    site.when("submit", A, lambda: (site[A].set_fault("no_boot"), site[A].crash()))
+    assert site.play(limit=[A]).outcomes == ["refused"]
+    assert (site.reservations(), site.slurm.scheduler.unfinished) == ([], [])
+
+
+def test_the_jobs_user_may_change_while_the_node_empties(fleet):
+    fleet.submit(A, HOUR, 0)
+    fleet.play(wait=False, user="root")
+    assert fleet.play().outcomes == ["updated"]

@@ -136,7 +136,8 @@ def test_the_probes_job_runs_inside_our_reservation_while_a_users_waits(site):
     site.slurm.submit(probe(site, reservation=site.node), "#!/bin/sh\nsleep 3600\n")
     [(job, state)] = site.slurm.probe_jobs(site.node, "probeuser").items()
     assert (state.split()[0], site.slurm.probe_jobs(site.node, None)) == ("PENDING", {})
-    assert site.slurm.pending_jobs_in(site.node) == [job]
+    assert [site.slurm.pending_jobs_in(site.node, user) for user in ("root", "probeuser")] == [[job], []]
+    assert (site.slurm.has_probe_jobs("probeuser"), sorted(found.users)) == (True, ["probeuser", "root"])
     assert "is in use" in refusal(site.slurm.unreserve, site.node)
     site.slurm.resume(site.node, "left")
     site.shows("ALLOCATED")
@@ -156,7 +157,7 @@ def test_a_job_of_an_overlapping_maintenance_reservation_gets_past_ours(site):
     site.slurm.reserve(site.node, site.node, None, None)
     held = site.submit(f"--reservation={theirs}", "--time=1", "--hold")
     site.job_becomes(site.submit(f"--reservation={theirs}", "--time=1", seconds=0), "COMPLETED")
-    assert (site.job_state(held), site.slurm.pending_jobs_in(theirs)) == ("PENDING", [])
+    assert (site.job_state(held), site.slurm.pending_jobs_in(theirs, None)) == ("PENDING", [])
 
 
 def test_what_sbatch_refuses_and_that_a_drained_node_looks_like_a_wrong_request(site):
