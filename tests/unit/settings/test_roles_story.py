@@ -8,7 +8,7 @@ from ansible_collections.gpufleet.driver.plugins.plugin_utils.settings.variables
 
 from tools import states_page
 
-ON_THE_SLURM_HOST = {"registration", "run_job", "give_back"}
+ON_THE_SLURM_HOST = {"try_job", "registration", "run_job", "give_back"}
 
 
 def test_the_diagram_is_made_from_the_table():
