@@ -68,5 +68,5 @@ def test_it_works_inside_the_sites_reservation_and_leaves_foreign_ones_alone(clu
     before = lab.reservations()
     assert lab.play(driver_update_reservation="maint").rc == 0
     assert [lab.outcome(node) for node in (A, B, C)] == ["updated", "waiting", "skipped"]
-    assert "somebody else's reservation" in lab.journal(B)["cause"]
+    assert "the reservation course has it until" in lab.journal(B)["cause"]
     assert lab.reservations() == before
