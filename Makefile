@@ -4,7 +4,7 @@ USERS_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test unit lab-test scenarios sanity lint docs lab-down lab-support \
-	bench-probe bench-rollout bench-controller bench-report test-real-driver test-gpu chaos sequences
+	bench-probe bench-rollout bench-controller bench-report test-real-driver test-gpu test-forky chaos sequences
 
 demo: lab-support .venv/run
 	@python -m lab.demo
@@ -64,6 +64,12 @@ test-real-driver: lab-support .venv/test
 test-gpu: PATH := $(USERS_PATH)
 test-gpu:
 	@$(PYTHON) -m bench.gpu
+
+# Debian's next release, with Slurm 26.05. Its packages keep changing, so it stays out of CI.
+test-forky: export LAB_SUITE := forky
+test-forky: lab-support .venv/test
+	pytest -q tests/lab/slurm
+	$(MAKE) --jobs=2 --output-sync scenario-fleet scenario-site
 
 chaos: lab-support .venv/run
 	python -m lab.chaos $(SEEDS)

@@ -21,11 +21,12 @@ from .host import SOURCE, SYSTEM_PATH, LabError
 CACHE = Path("/var/cache/gpufleet-lab")
 CLEAN_ENVIRONMENT = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8", "PYTHONPATH": "/opt/lab", "HOME": "/root"}
 _PACKAGES = (SOURCE / "rootfs-packages.txt").read_text().split()
+_NO_LONGER_REQUIRED = {"forky": ["mount"]}  # earlier releases have them unasked
 
 
 def layers(suite: str, site: bool = False) -> list[Path]:
     """Top layer first, as overlayfs wants them."""
-    below = [CACHE / f"{suite}-{_digest(' '.join(_PACKAGES).encode())}"]
+    below = [CACHE / f"{suite}-{_digest(' '.join(_packages(suite)).encode())}"]
     if site:
         below.insert(0, CACHE / f"site-{below[0].name}-{_digest((SOURCE / 'site/install.sh').read_bytes())}")
     sources = sorted(path for path in (SOURCE / "packages").rglob("*") if path.is_file() and path.suffix != ".pyc")
@@ -97,9 +98,13 @@ def run_in(root: Path, argv: list[str], env: Mapping[str, str] = {}) -> None:
     _quietly(["chroot", str(root), *argv], {**CLEAN_ENVIRONMENT, **env})
 
 
+def _packages(suite: str) -> list[str]:
+    return [*_PACKAGES, *_NO_LONGER_REQUIRED.get(suite, [])]
+
+
 def _bootstrap(suite: str, scratch: Path) -> Path:
     root = scratch / "root"
-    include = f"--include={','.join(_PACKAGES)}"
+    include = f"--include={','.join(_packages(suite))}"
     if shutil.which("apt-get"):
         tools = _unpack_from_the_hosts_archive(["mmdebstrap", "debian-archive-keyring"], scratch)
         options = ["--variant=apt", "--mode=root", f"--keyring={tools}/usr/share/keyrings", include]

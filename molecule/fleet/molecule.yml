@@ -2,4 +2,4 @@
 # Eight busy nodes on Slurm 22.05: a killed controller, a bad driver, then a good one.
 ansible:
   env:
-    LAB_OPTIONS: --nodes 8
+    LAB_OPTIONS: --nodes 8 --suite ${LAB_SUITE:-bookworm}

@@ -16,6 +16,7 @@ from lab.inprocess.host import user_named
 from tests.lab.slurm.real_site import RealSite, SlurmLab
 from tests.unit.slurm import test_contract
 
+RELEASES = {"bookworm": "22.05", "trixie": "24.11", "forky": "26.05"}
 CONTRACTS = [test for name, test in vars(test_contract).items() if name.startswith("test_")]
 
 
@@ -36,9 +37,9 @@ def failure_of(test, site):
     return ""
 
 
-@pytest.mark.parametrize(("release", "suite"), [("22.05", "bookworm"), ("24.11", "trixie")])
-def test_the_real_slurm_keeps_the_contract(monkeypatch, release, suite):
-    failures = []
+@pytest.mark.parametrize("suite", os.environ.get("LAB_SUITE", "bookworm trixie").split())
+def test_the_real_slurm_keeps_the_contract(monkeypatch, suite):
+    release, failures = RELEASES[suite], []
     with SlurmLab(f"contract-{suite}-{os.getpid()}").running(len(CONTRACTS), suite) as (lab, nodes):
         assert lab.command(["sinfo", "--version"]).stdout.split()[1].startswith(release)
         monkeypatch.setattr(process, "run", lab.run_for_the_client)
