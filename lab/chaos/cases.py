@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Sequence
 
 from ..cluster import CONTROLLER
@@ -29,6 +29,10 @@ class Fault:
     stops_the_rest: bool = False  # it may count as a failure, or use up the budget
     spoils_the_driver: bool = False
     suite: str = ""
+    on_site: bool = False
+    rules: Sequence[str] = ()  # of the site's, in force from the start
+    saves_power: bool = False
+    untouched: bool = False  # it must be refused before any node is reserved or drained
 
 
 def _probe_faults(name: str, on_the_old_driver: str, cause: str, in_jobs: bool = True) -> list[Fault]:
@@ -39,7 +43,33 @@ def _probe_faults(name: str, on_the_old_driver: str, cause: str, in_jobs: bool =
     ]
 
 
-FAULTS = (
+def _on_site(name: str, *moments: str) -> Fault:
+    fault = next(fault for fault in _PLAIN if fault.name == name)
+    return replace(fault, name=f"site_{name}", moments=moments, on_site=True)
+
+
+def _with_power_saving(name: str, strike: strikes.Strike, *moments: str) -> Fault:
+    return Fault(name, strike, moments, suite="trixie", on_site=True, saves_power=True)
+
+
+def _epilog_faults(suite: str) -> list[Fault]:
+    """Slurm's releases differ in the reason that they show."""
+    reason = "Epilog error" if suite == "bookworm" else "Epilog error|slurmctld's log says why"
+    mended = Fault(f"epilog_mended_{suite}", strikes.fail_epilog_for_a_while, stops_the_rest=True, suite=suite)
+    closed = replace(mended, ends=("closed",), true_reason=reason)
+    return [
+        replace(closed, name=f"epilog_before_{suite}", strike=strikes.gpu_fault("epilog_fails", "570")),
+        replace(
+            closed,
+            name=f"epilog_new_driver_{suite}",
+            strike=strikes.gpu_fault("epilog_fails", "580"),
+            spoils_the_driver=True,
+        ),
+        replace(mended, moments=("reserved", "stage_job")),
+    ]
+
+
+_PLAIN = (
     Fault("sigkill", strikes.kill, ALL),
     Fault("ctrl_c", strikes.press_ctrl_c, ALL),
     Fault("other_controller", strikes.change_controller, ENROLLED),
@@ -94,6 +124,42 @@ FAULTS = (
     ),
     *_probe_faults("garbage", "old", "without starting the probe"),
 )
+# A seed is a place in this list, so new faults go at its end.
+FAULTS = (
+    *_PLAIN,
+    *_epilog_faults("bookworm"),
+    *_epilog_faults("trixie"),
+    _with_power_saving("power_saving", strikes.nothing, "reserved"),
+    _with_power_saving("power_saving_sigkill", strikes.kill_for_long, "check_before", "install", "reboot", "job"),
+    _with_power_saving("power_saving_reconfigure", strikes.reconfigure, "check_before", "reboot"),
+    replace(
+        _with_power_saving("power_saving_refused", strikes.nothing, "preflight"),
+        suite="bookworm",
+        ends=("old",),
+        stops_the_rest=True,
+        untouched=True,
+    ),
+    _on_site("sigkill", "reserved", "install", "run_job", "resume"),
+    _on_site("crash", "check_after", "run_job"),
+    _on_site("slurmctld_restart", "reserved", "reboot", "run_job"),
+    _on_site("admin_drain", "install", "run_job"),
+    _on_site("few_gpus", "reserved"),
+    _on_site("few_gpus_trixie", "reserved"),
+    Fault("site_slurmdbd_down", strikes.stop_slurmdbd, ("preflight", "reserved", "stage_job"), on_site=True),
+    Fault("site_partitions_down", strikes.close_partitions, ("reserved", "check_after"), on_site=True),
+    Fault("site_qos_limit", strikes.limit_the_probes_user, ("reserved", "check_after"), on_site=True),
+    Fault("site_typed", strikes.nothing, on_site=True, rules=("typed",)),
+    Fault(
+        "site_kill_strays",
+        strikes.nothing,
+        ("preflight",),
+        ("new", "old"),
+        "",
+        True,
+        on_site=True,
+        rules=("kill_strays",),
+    ),
+)
 PAIRS = [(fault, moment) for fault in FAULTS for moment in fault.moments]
 
 
@@ -145,5 +211,6 @@ class Case:
         return "580" if self.fault.spoils_the_driver or self.moment in ROLLBACK else None
 
     def __str__(self) -> str:
-        where = f"{self.nodes} on {self.suite}, ReturnToService={self.return_to_service}"
+        site = " as a site" if self.fault.on_site else ""
+        where = f"{self.nodes} on {self.suite}{site}, ReturnToService={self.return_to_service}"
         return f"seed {self.seed:3} {self.name}+{self.delay} s ({where})"

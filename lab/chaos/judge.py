@@ -11,15 +11,17 @@ from ..observer import Observer
 from .cases import Case
 from .stage import VICTIM, Stage
 
-_SLURM = r"""sinfo -h -N -o '%N|%T|%E'; printf '\0'
-scontrol -o show reservation | grep -o 'gpufleet_[^ ]*'; squeue -h -o %j | grep gpufleet; true"""
-# Users own nothing but their own bytecode and the output of their probe job.
+_SLURM = r"""sinfo -h -N -p gpu -o '%N|%T|%E'; printf '\0'
+scontrol -o show reservation | grep -o 'gpufleet_[^ ]*'; squeue -h -o %j | grep gpufleet
+scontrol show config | sed -n 's/^SuspendExcNodes *= *soma/soma/p' |
+xargs -r scontrol show hostnames | sed s/^/awake_/"""
+# Users own nothing but their own bytecode and the output of their probe job. Slurm insists on owning slurmdbd.conf.
 _WRITABLE = r"""find /var/lib/gpufleet /var/cache/gpufleet /etc/slurm /run/gpufleet* \
 -path '/var/cache/gpufleet/bytecode/[1-9]*' -prune -o \
-! -type l ! -name output \( ! -user root -o -perm /022 \) -print"""
+! -type l ! -name output ! -name slurmdbd.conf \( ! -user root -o -perm /022 \) -print"""
 _NODE = rf"""cat /sys/module/nvidia/version; modinfo -F version nvidia; dpkg --audit; printf '\0'
 cd /var/lib/gpufleet; ls -d eager scratch probe-job/* packages/* /tmp/gpufleet* /var/tmp/gpufleet*
-grep gpufleet /etc/slurm/slurm.conf; pgrep -l -u probeuser; printf '\0'; {_WRITABLE}; true"""
+grep -h gpufleet /etc/slurm/slurm.conf /etc/site/task-prolog; pgrep -l -u probeuser; printf '\0'; {_WRITABLE}; true"""
 # What the closing table may say of a node, by where it really is.
 _TRUE_OUTCOMES = {
     "new": ("updated", "validated", "current"),
@@ -49,7 +51,7 @@ def _ending(stage: Stage, in_slurm: str, ours_in_slurm: list[str]) -> Ending:
     leftovers = [name for name in ours_in_slurm if name.endswith(node)]
     if reason.startswith("gpufleet: held: ") and state.startswith("drain"):
         end = "held"
-    elif reason != "none" and not reason.startswith("gpufleet"):
+    elif _is_somebody_elses(state, reason):
         end = "closed"
         if not reason.startswith(("Node unexpectedly", "Not responding")) and "gpufleet_" + node in leftovers:
             leftovers.remove("gpufleet_" + node)  # it keeps jobs off the node when they resume it
@@ -64,6 +66,12 @@ def _ending(stage: Stage, in_slurm: str, ours_in_slurm: list[str]) -> Ending:
     return Ending(node, end, reason, leftovers, writable.split())
 
 
+def _is_somebody_elses(state: str, reason: str) -> bool:
+    if reason.startswith("gpufleet resumed"):  # 24.11 shows the last reason for a drain of its own
+        return state.startswith(("drain", "down"))
+    return reason != "none" and not reason.startswith("gpufleet")
+
+
 def objections(case: Case, stage: Stage, endings: list[Ending]) -> Iterator[str]:
     observer = Observer(stage)
     for job in observer.harmed_jobs():
@@ -72,6 +80,10 @@ def objections(case: Case, stage: Stage, endings: list[Ending]) -> Iterator[str]
         yield f"a job started on an unaccepted node: {job}"
     for change in observer.lost_drains():
         yield f"a foreign drain was lost: {change}"
+    for cut in observer.power_cuts_while_taken():
+        yield f"a taken node was switched off: {cut}"
+    if case.fault.untouched and (observer.drains or observer.started_reservations):
+        yield "a node that had to be refused was reserved or drained"
     if observer.most_out_at_once() > 1:
         yield f"the budget was exceeded: {observer.most_out_at_once()} nodes were out at once"
     if case.bad_driver and len(observer.nodes_that_ran(case.bad_driver)) > 1:

@@ -25,12 +25,13 @@ _SETTINGS = {
     "driver_update_slurm_timeout": "45s",
 }
 _LONGEST_RUN = 1200
+SUSPEND_TIME = 20  # longer than a poll, and shorter than a node's journey
 # A user who always has the next job in the queue, so that any gap in our locks lets one in. Each asks for
 # more time than the last, and so cannot slip in ahead of a reservation.
 _JOB = """#!/bin/sh
-#SBATCH --gres=gpu:2 --mem=100 --chdir=/tmp --output=/dev/null --no-requeue --quiet
+#SBATCH {options} --mem=100 --chdir=/tmp --output=/dev/null --no-requeue --quiet
 exec 3</dev/nvidia0
-minutes=$((${1:-600} + 60))
+minutes=$((${{1:-600}} + {more_minutes}))
 until sbatch --nodelist="$SLURMD_NODENAME" --time=$minutes /srv/lab/job $minutes; do sleep 1; done
 sleep 5
 while [ -e "/srv/lab/busy-$SLURMD_NODENAME" ]; do sleep 0.5; done
@@ -51,7 +52,8 @@ class Stage(Lab):
 
     def start_jobs(self, nodes: list[str], minutes: int) -> None:
         """Each node's first job runs until `keep_busy` lets it end."""
-        (self.shared / "job").write_text(_JOB)
+        more = 5 if self.is_site() else 60  # a site's partition has a time limit
+        (self.shared / "job").write_text(_JOB.format(options=" ".join(self.job_options(gpus=2)), more_minutes=more))
         (self.shared / "job").chmod(0o644)
         for node in nodes:
             self.keep_busy(node)

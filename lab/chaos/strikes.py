@@ -11,7 +11,7 @@ from typing import Callable
 
 from ..cluster import CONTROLLER, wait_for
 from ..host import LabError
-from .stage import VICTIM, Stage
+from .stage import SUSPEND_TIME, VICTIM, Stage
 from .watch import STATE
 
 Strike = Callable[[Stage], None]
@@ -23,8 +23,18 @@ _LOCK_DPKG = (
 )
 
 
+def nothing(_stage: Stage) -> None:
+    """For a fault that is there from the start."""
+
+
 def kill(stage: Stage) -> None:
     stage.runs[0].kill()
+
+
+def kill_for_long(stage: Stage) -> None:
+    """No run looks after the node for longer than power saving waits."""
+    kill(stage)
+    time.sleep(SUSPEND_TIME + 10)
 
 
 def press_ctrl_c(stage: Stage) -> None:
@@ -102,6 +112,28 @@ def kill_slurmctld(stage: Stage) -> None:
     stage.slurm("systemctl kill --signal=KILL slurmctld; sleep 1; systemctl restart slurmctld")
 
 
+def reconfigure(stage: Stage) -> None:
+    """Slurm forgets what scontrol has added to SuspendExcNodes."""
+    stage.slurm("scontrol reconfigure")
+
+
+def stop_slurmdbd(stage: Stage) -> None:
+    stage.slurm("systemctl stop slurmdbd")
+    stage.cure.callback(stage.slurm, "systemctl start slurmdbd")
+
+
+def close_partitions(stage: Stage) -> None:
+    update = "for name in gpu physics scavenger; do scontrol update partitionname=$name state=%s; done"
+    stage.slurm(update % "down")
+    stage.cure.callback(stage.slurm, update % "up")
+
+
+def limit_the_probes_user(stage: Stage) -> None:
+    limit = "sacctmgr -i modify user probeuser set MaxTRESPerJob=gres/gpu=%d"
+    stage.slurm(limit % 1)
+    stage.cure.callback(stage.slurm, limit % -1)
+
+
 def kill_slurmd(stage: Stage) -> None:
     stage.cure.enter_context(stage.acting("outage", VICTIM))
     stage.once_up("systemctl kill --kill-who=main --signal=KILL slurmd")
@@ -157,6 +189,12 @@ def stick_in_epilog(stage: Stage) -> None:
     stage.keep_busy(VICTIM, False)
     time.sleep(25)
     (stage.shared / "stuck").unlink()
+
+
+def fail_epilog_for_a_while(stage: Stage) -> None:
+    stage.set_fault(VICTIM, "epilog_fails")
+    stage.cure.callback(resume, stage)
+    stage.cure.callback(stage.set_fault, VICTIM, "epilog_fails", None)
 
 
 def fill_disk(stage: Stage) -> None:

@@ -9,13 +9,17 @@ import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..cluster import CONTROLLER
+from .. import power, site
+from ..cluster import CONTROLLER, CPU_NODE, wait_for
 from ..host import CHECKOUT, LabError
 from . import judge
 from .cases import ROLLBACK, Case
-from .stage import VICTIM, Stage
+from .stage import SUSPEND_TIME, VICTIM, Stage
 
-_EPILOG = "#!/bin/sh\nwhile [ -e /srv/lab/stuck ]; do /bin/sleep 0.5; done\n"
+_EPILOG = """#!/bin/sh
+while [ -e /srv/lab/stuck ]; do /bin/sleep 0.5; done
+[ ! -e /run/lab-gpu/faults/epilog_fails ]
+"""
 
 
 @dataclass
@@ -40,15 +44,20 @@ def try_case(case: Case, checkout: Path = CHECKOUT) -> Trial:
         for run in stage.runs:
             run.kill()
         stage.finish_runs()
-        records = stage.run(CONTROLLER, "cat /var/log/slurm/slurmctld.log /srv/lab/boots /srv/lab/acts", check=False)
+        records = stage.run(
+            CONTROLLER, "cat /var/log/slurm/slurmctld.log /srv/lab/{boots,power_cuts,acts}", check=False
+        )
         trial.log = "\n-----\n".join([str(case), *trial.objections, *stage.printed, records.stdout])
         stage.down()
     return trial
 
 
 def _set_up(case: Case, stage: Stage) -> list[str]:
-    conf = [f"ReturnToService={case.return_to_service}", "OverTimeLimit=UNLIMITED", "Epilog=/srv/lab/epilog"]
-    nodes = stage.up(case.nodes, case.suite, conf, owner=os.getpid())
+    conf = [f"ReturnToService={case.return_to_service}", "OverTimeLimit=UNLIMITED"]
+    conf += [] if case.fault.on_site else ["Epilog=/srv/lab/epilog"]
+    nodes = stage.up(case.nodes, case.suite, conf, owner=os.getpid(), site=case.fault.on_site)
+    for rule in case.fault.rules:
+        site.set_rule(stage, rule)
     (stage.shared / "epilog").write_text(_EPILOG)
     (stage.shared / "epilog").chmod(0o755)
     if case.has_incident:
@@ -56,6 +65,9 @@ def _set_up(case: Case, stage: Stage) -> list[str]:
     for node in nodes if case.moment in ROLLBACK else ():
         stage.set_fault(node, "nvlink_down", "580")
     stage.start_jobs(nodes, minutes=1 if case.fault.name == "job_overtime" else 60)
+    if case.fault.saves_power:
+        power.start(stage, SUSPEND_TIME)
+        wait_for(lambda: CPU_NODE in power.nodes_off(stage), "power saving to switch the idle CPU node off")
     return nodes
 
 
