@@ -29,6 +29,7 @@ def arguments() -> argparse.Namespace:
     commands.add_parser("ssh", help="log in to a host, or run a command").add_argument("words", nargs="+")
     commands.add_parser("scene", help="give somagpu095 the demo's fault and a running job")
     jobs = commands.add_parser("workload", help="keep the queue full of users' jobs")
+    jobs.add_argument("--short", action="store_true", help="only jobs with a limit of a minute")
     jobs.add_argument("--off", action="store_true")
     rule = commands.add_parser("rule", help="switch one of the site's rules on or off")
     rule.add_argument("rule", choices=site.RULES)
@@ -68,7 +69,8 @@ def main() -> None:
     elif args.command == "scene":
         demo.set_the_scene(lab)
     elif args.command == "workload":
-        workload.stop(lab) if args.off else workload.start(lab)
+        kinds = workload.QUICK_JOBS[:1] if args.short else workload.QUICK_JOBS
+        workload.stop(lab) if args.off else workload.start(lab, kinds)
     elif args.command == "rule":
         site.set_rule(lab, args.rule, not args.off)
     elif args.command == "power-saving":
