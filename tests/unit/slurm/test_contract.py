@@ -1,4 +1,4 @@
-"""What the product relies on in Slurm. tests/lab/slurm runs these same tests on the real 22.05 and 24.11."""
+"""What the product relies on in Slurm. tests/lab/slurm runs these same tests on the real 22.05, 24.11 and 26.05."""
 
 import pytest
 from ansible_collections.gpufleet.driver.plugins.module_utils.slurm.client import SlurmError
@@ -21,6 +21,11 @@ def by_release(site, old, new):
     return old if site.release == "22.05" else new
 
 
+def unless_kept(site, reason, kept):
+    """Only 24.11 keeps the reason of a node that has returned to service."""
+    return kept if site.release == "24.11" else reason
+
+
 def refusal(action, *arguments):
     with pytest.raises(SlurmError) as error:
         action(*arguments)
@@ -39,7 +44,7 @@ def test_an_idle_node_and_an_unknown_one(site):
     assert site.slurm.config()["SLURM_VERSION"].startswith(site.release)
     partition = site.slurm.partitions()["gpu"]
     assert (partition.state, partition.max_minutes, node.gres, node.cpus) == ("UP", None, (("", 2),), 2)
-    assert "Invalid node state specified" in refusal(site.slurm.resume, site.node, "left")
+    assert "Invalid node state" in refusal(site.slurm.resume, site.node, "left")
     assert "Node nope not found" in refusal(site.slurm.node, "nope")
     assert "Invalid node name" in refusal(site.slurm.drain, "nope", "ours")
     assert "Invalid node name" in refusal(site.slurm.jobs, "nope")
@@ -52,7 +57,7 @@ def test_a_drain_overwrites_any_reason_and_on_24_11_a_resume_leaves_one_until_a_
     site.slurm.drain(site.node, "ours")
     site.shows("DOWN+DRAIN", "ours")
     site.slurm.resume(site.node, "left")
-    site.shows("IDLE", by_release(site, "", "left"))
+    site.shows("IDLE", unless_kept(site, "", "left"))
     site.occupy()
     site.shows("MIXED")
 
@@ -115,7 +120,8 @@ def test_a_reservation_lets_in_only_jobs_that_end_in_time_and_moves_until_it_sta
 
 def test_a_reservation_ends_by_itself(site):
     assert "Invalid time" in refusal(site.slurm.reserve, site.node, site.node, site.now() - 1200, site.now() + HOUR)
-    assert "Invalid user id" in refusal(site.slurm.reserve, site.node, site.node, None, None, "nobody-at-all")
+    unknown_user = "Unspecified error" if site.release == "26.05" else "Invalid user id"
+    assert unknown_user in refusal(site.slurm.reserve, site.node, site.node, None, None, "nobody-at-all")
     assert "is invalid" in refusal(site.slurm.move_reservation, site.node, site.now() + 60, site.now() + HOUR)
     site.command(
         f"scontrol create reservation reservationname={site.node} nodes={site.node} users=root"
@@ -202,7 +208,7 @@ def test_on_24_11_a_failed_epilog_shows_under_the_reason_that_a_resume_left(site
     site.slurm.resume(site.node, "left")
     site.set_fault("epilog")
     site.slurm.cancel(job)
-    site.shows("IDLE+DRAIN", by_release(site, "Epilog error", "left"))
+    site.shows("IDLE+DRAIN", unless_kept(site, "Epilog error", "left"))
 
 
 def test_a_drain_outlasts_a_reboot_which_shows_in_the_boot_time(site):
@@ -231,10 +237,10 @@ def test_a_reboot_under_a_job_downs_a_drained_node(site):
 def test_a_reboot_after_a_resume_downs_the_node(site):
     site.slurm.drain(site.node, "ours")
     site.slurm.resume(site.node, "left")
-    site.shows("IDLE", by_release(site, "", "left"))
+    site.shows("IDLE", unless_kept(site, "", "left"))
     site.until(lambda: site.slurm.node(site.node).boot_time is None, False)
     site.reboot()
-    site.shows("DOWN", by_release(site, "Node unexpectedly rebooted", "left"))
+    site.shows("DOWN", unless_kept(site, "Node unexpectedly rebooted", "left"))
 
 
 def test_a_resume_without_slurmd_succeeds_and_hides_the_reboot_before_it(site):
@@ -257,7 +263,7 @@ def test_too_few_gpus_make_a_drained_node_invalid_and_on_24_11_replace_its_reaso
     site.set_fault("few_gpus")
     site.reboot()
     site.shows("IDLE+DRAIN+INVALID_REG", by_release(site, "ours", TOO_FEW))
-    assert "Invalid node state specified" in refusal(site.slurm.resume, site.node, "left")
+    assert "Invalid node state" in refusal(site.slurm.resume, site.node, "left")
     assert site.look()[1] in ("left", TOO_FEW)  # even a resume that is refused takes the reason
     site.slurm.drain(site.node, "again")
     site.repair("few_gpus")
@@ -277,7 +283,7 @@ def test_too_few_gpus_drain_a_node_in_service(site):
 def test_return_to_service_2_reopens_a_down_node_at_its_reboot(site):
     site.command(f"scontrol update nodename={site.node} state=down reason=fan")
     site.reboot()
-    site.shows("IDLE", by_release(site, "", "fan"))
+    site.shows("IDLE", unless_kept(site, "", "fan"))
 
 
 @needs(return_to_service=2)
@@ -293,7 +299,7 @@ def test_a_silent_node_is_down_until_it_answers(site):
     site.stop_slurmd()
     site.shows("DOWN+NOT_RESPONDING", "Not responding")
     site.start_slurmd()
-    site.shows("IDLE", by_release(site, "", "Not responding"))
+    site.shows("IDLE", unless_kept(site, "", "Not responding"))
 
 
 @needs(slurmd_timeout=12)
