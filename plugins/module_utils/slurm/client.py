@@ -80,7 +80,7 @@ class Slurm:
         self._run("scontrol", "update", f"nodename={node}", "state=drain", f"reason={reason}")
 
     def resume(self, node: str, reason: str) -> None:
-        """With no accounting, Slurm 23.11 and later keep a reason after the resume. Elsewhere it is dropped."""
+        """With no accounting, Slurm 23.11 to 25.11 keep a reason after the resume. Elsewhere it is dropped."""
         self._run("scontrol", "update", f"nodename={node}", "state=resume", f"reason={reason}")
 
     def power_up(self, nodes: Collection[str]) -> None:
