@@ -19,6 +19,10 @@ for user in admin jobuser probeuser; do useradd -m -p '*' -s /bin/bash $user; do
 head -c 1024 /dev/urandom >/etc/munge/munge.key
 
 sed -i "s/@NODES@/$nodes/" /etc/slurm/slurm.conf
+case $(slurmd -V) in *' 22.'* | *' 24.'*) ;; *)
+  # The observer needs each job's start in the log, and 26.05 logs those by backfill only with these.
+  printf '%s\n' DebugFlags=HetJob SlurmctldDebug=verbose >>/etc/slurm/slurm.conf ;;
+esac
 printf '%s\n' "$@" >>/etc/slurm/slurm.conf
 # Jobs are not confined. 22.05 cannot be told so, but its v1 plugin stays idle.
 case $(slurmd -V) in *' 22.'*) plugin=cgroup/v1 ;; *) plugin=disabled ;; esac

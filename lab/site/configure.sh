@@ -14,6 +14,7 @@ if [ -n "${LAB_DEVICE_CGROUP:-}" ]; then
 else
   cp /etc/slurm/cgroup.conf slurm/
 fi
+sed -En "/^(DebugFlags|SlurmctldDebug)=/p" /etc/slurm/slurm.conf >>slurm/slurm.conf
 printf '%s\n' "$@" >>slurm/slurm.conf
 chown slurm: slurm/slurmdbd.conf
 chmod 600 slurm/slurmdbd.conf
