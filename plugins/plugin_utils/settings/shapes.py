@@ -49,8 +49,8 @@ def as_mapping(value: object) -> dict[str, Any]:
         value = _flow(value, "a mapping", '{"name": "value"}')
     elif isinstance(value, str):
         pairs = [word.partition("=") for word in split_as_shell(value)]
-        if all(name and sign for name, sign, _ in pairs):
-            value = {name: text for name, _, text in pairs}
+        if all(name and sign for name, sign, _text in pairs):
+            value = {name: text for name, _sign, text in pairs}
     if not isinstance(value, Mapping):
         raise ValueError(f'{value!r} is not a mapping like {{"name": "value"}}.')
     return {as_text(name): item for name, item in value.items()}

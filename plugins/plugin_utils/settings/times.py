@@ -51,7 +51,7 @@ class _Time:
 
 def parse_moment(value: object) -> str:
     """Check an end of the window, and give it as text."""
-    if type(value) is not bool and (isinstance(value, (int, float)) or str(value).strip().isdecimal()):
+    if not isinstance(value, bool) and (isinstance(value, (int, float)) or str(value).strip().isdecimal()):
         raise ValueError(f"{value} is a bare number, which is also how YAML reads 22:00 without quotes. {_EXAMPLES}")
     text = value.isoformat() if isinstance(value, dt.date) else " ".join(str(value).split())
     _read(text)

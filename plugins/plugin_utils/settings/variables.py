@@ -127,7 +127,7 @@ def _twins(typed: set[str]) -> Iterator[str]:
 
 def _contradictions(settings: Mapping[str, Any]) -> Iterator[str]:
     for option in settings["job_options"]:
-        name, _, value = option[2:].partition("=")
+        name, _sign, value = option[2:].partition("=")
         if name in ("account", "qos", "partition") and settings[f"job_{name}"] not in (None, value):
             yield f"driver_update_job_options has {option}, and driver_update_job_{name} another. Keep one."
 
