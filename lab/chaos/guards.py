@@ -55,7 +55,7 @@ GUARDS = (
     Guard(
         "the budget",
         {"rollout/budgets.count": 2, "planner/draft.waits_for_canary": False},
-        "admin_resume@install",
+        "sigkill@reserved",  # so that the next run finds both nodes empty
         "budget was exceeded",
         nodes=2,
     ),

@@ -166,8 +166,9 @@ def unreserve(stage: Stage) -> None:
 def put_in_service(stage: Stage) -> None:
     """The job that gets in outlasts the steps up to a reboot."""
     stage.keep_busy(VICTIM)
-    unreserve(stage)
-    resume(stage)
+    both = f"scontrol delete reservationname=gpufleet_{VICTIM}; scontrol update nodename={VICTIM} state=resume"
+    with stage.acting("unreserve", VICTIM), stage.acting("resume", VICTIM):
+        stage.slurm(both, check=False)  # in one call, or the run mends one lock before the other is gone
     time.sleep(25)
 
 
