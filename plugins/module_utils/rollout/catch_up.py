@@ -50,7 +50,7 @@ def _let_go(context: Context, survey: Survey, journal: Journal) -> None:
 
 
 def _hold_again(context: Context, journal: Journal, node: NodeState) -> None:
-    """A slurmctld that is killed may come back with the reason from before the hold, and a power-up drops it."""
+    """A slurmctld that is killed may come back with the reason from before the hold."""
     if slurm_node.has_our_drain(node, journal) and slurm_node.reason_as_given(node) != journal.reasons[-1]:
         text = journal.reasons[-1].partition(slurm_node.REASON_PREFIX)[2]
         if text.startswith("held: "):
