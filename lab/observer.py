@@ -14,6 +14,7 @@ from math import inf
 from .cluster import CONTROLLER, Lab
 
 _DAY = 86400
+_LAST_LOOK = 3  # seconds from a node's last look for jobs to its shutdown, and from its boot to slurmd's registration
 _RECORDS = r"cd /var/log/slurm; cat slurmctld.log; printf '\0'; cat jobs.log; printf '\0'; squeue -h -t all -o '%A %u'"
 
 
@@ -73,7 +74,7 @@ class Observer:
         for line in records.splitlines():
             record = dict(re.findall(r"(\w+)=(\S*)", line))
             job = self.jobs.get(record["JobId"])
-            if job:
+            if job and job.state != "COMPLETED":  # a killed slurmctld may bring it back, and end it again
                 job.end, job.state = _moment(record["EndTime"]), record["JobState"]
         for job_id, user in map(str.split, owners.splitlines()):
             if job_id in self.jobs:
@@ -149,10 +150,17 @@ class Observer:
             faults = (*self._acts["crash"], *self._acts["outage"])
             return any(p.node == job.node and job.start < p.end and p.start < job.end + 1 for p in faults)
 
+        def sent_into_a_reboot(job: Job) -> bool:
+            """By an administrator who undid both locks. Nothing can call a shutdown back."""
+            down = [moment for node, moment in self._shutdowns if node == job.node and moment < job.start + _LAST_LOOK]
+            up = [boot[1] for boot in self.boots if boot[0] == job.node and down and boot[1] > down[-1]]
+            return bool(down) and job.start < min(up, default=inf) + _LAST_LOOK and not self._opened_by_us(job)
+
         ours = [*self._shutdowns, *(boot[:2] for boot in self.reboots if boot not in self._crashes)]
         return [
             job
             for job in self.user_jobs
+            if not sent_into_a_reboot(job)
             if (job.state not in ("COMPLETED", "RUNNING") and not excused(job))
             or any(node == job.node and job.start < moment < job.end for node, moment in ours)
         ]

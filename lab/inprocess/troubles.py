@@ -174,7 +174,11 @@ class Troubles:
             return
         resumed_by = {event.node: event.by for event in fleet.record.events if event.kind == "resume"}
         theirs = [name for name, by in resumed_by.items() if by == "admin" and not slurm.nodes[name].is_closed]
+        epilog_failed = [name for name in slurm.nodes if fleet.reason(name) == "Epilog error"]
         slurm.kill()
+        for name in epilog_failed:
+            if fleet.reason(name) != "Epilog error":  # Slurm was the only witness, so nobody can be held to know
+                fleet[name].lasting.discard("epilog")
         # A hold that they had ended by hand comes back, and we may neither resume that node nor claim it again.
         forgotten = [name for name in theirs if fleet.reason(name).startswith("gpufleet: held")]
 

@@ -9,11 +9,13 @@ from ..findings import Finding
 from ..slurm.parse import NodeState
 from ..slurm.sbatch import JobRequest
 from . import job_fit, machine, power, probe_job, results, slurm_node
+from .catch_up import catch_up
 from .context import Context
 from .model import Direction, Journal, Verdict
 from .results import PASSED, Result
 from .settings import NodeSettings
 from .slurm_node import SlurmNode
+from .survey import Survey
 
 _SLURMD_RESTART_AFTER = 60
 _SHORTEST_RETRY = 30  # of a node that does not answer, although Slurm says that it is up
@@ -116,6 +118,8 @@ class Journey:
         """Before every step, since anybody may have resumed the node or deleted our reservation since the last."""
         if self._is_secure:
             return None
+        if self.node.has_lost_both_locks():  # a killed slurmctld may have put them back on a node that we had released
+            catch_up(self.context, Survey(self.context))
         try:
             self.node.drain_for_update()
         except slurm_node.SomebodyElses:

@@ -279,8 +279,11 @@ def _with_its_boot(journal: Journal, result: Result) -> tuple[Journal, Result]:
         journal = replace(journal, boot_id=boot_id)
     if boot_id and journal.boot_under_test not in (None, boot_id):
         return journal, results.rebooted_by_itself()  # the probe may be what crashed it
-    if step == "check_after" and boot_id and boot_id == journal.old_boot_id and journal.result("reboot"):
-        return _forget(journal, "reboot"), results.did_not_reboot()
+    if boot_id and boot_id == journal.old_boot_id and journal.result("reboot"):
+        if step == "check_after":
+            return _forget(journal, "reboot"), results.did_not_reboot()
+        if step == "reconnect" and journal.return_to == "install":  # an earlier run's request never got through
+            return _forget(journal, "reboot"), result
     return journal, result
 
 

@@ -153,6 +153,10 @@ class SlurmNode:
             return f"job {jobs[0].id} is {jobs[0].state.lower()} on it"
         return describe(node) if "COMPLETING" in node.states or "DRAIN" not in node.states else None
 
+    def has_lost_both_locks(self) -> bool:
+        name = reservation_name(self.name)
+        return not is_closed(self.read()) and all(each.name != name for each in self._slurm.reservations())
+
     def has_jobs(self) -> bool:
         return bool(self._slurm.jobs(self.name)) or "COMPLETING" in self.read().states
 
