@@ -32,12 +32,16 @@ StepName = Literal[
 ]
 # waiting: it serves, perhaps under our reservation. tidy: it serves again, and a run has yet to tidy up on it.
 State = Literal["waiting", "draining", StepName, "tidy", "in_service", "held"]
+Purpose = Literal["update", "certify", "rollback"]
 Direction = Literal["forward", "back"]
 Outcome = Literal["updated", "validated", "current", "refused", "rolled_back", "held", "skipped", "waiting", "updating"]
 
+# An update's target starts with a version. These are the targets of the other two purposes.
+RUNNING, PREVIOUS = "running", "previous"
 ACCEPTED = ("updated", "validated", "current")
 BEFORE_THE_CHANGE = ("try_job", "check_before", "mitigate")
 _STEP_NAMES = frozenset(get_args(StepName))
+_PURPOSES: dict[str, Purpose] = {RUNNING: "certify", PREVIOUS: "rollback"}
 _STANDINGS: dict[str, Standing] = {"draining": "draining", "held": "held"}
 
 
@@ -138,6 +142,10 @@ class Journal:
         return "taken" if self.state in _STEP_NAMES else _STANDINGS.get(self.state, "in_service")
 
     @property
+    def purpose(self) -> Purpose:
+        return _PURPOSES.get(self.target, "update")
+
+    @property
     def touched(self) -> bool:
         """It is past its baseline, and can no longer be given back as it was."""
         untouched = self.state in (*BEFORE_THE_CHANGE, "give_back")
@@ -192,6 +200,10 @@ class Rollout:
     idle_gpu_seconds: dict[str, int] = field(default_factory=dict)
     polled_at: int = 0
     kept_awake: list[str] = field(default_factory=list)  # nodes that we have added to SuspendExcNodes
+    stopped_others: dict[str, str] = field(default_factory=dict)  # by purpose, as `stopped` is for the update
+
+    def why_stopped(self, purpose: Purpose) -> str | None:
+        return self.stopped if purpose == "update" else self.stopped_others.get(purpose)
 
     def includes(self, journal: Journal) -> bool:
         return self.targets.get(journal.name, journal.target) == journal.target

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, fields
 from typing import Any, Mapping, Sequence, TypeVar
 
+from .model import Purpose
+
 T = TypeVar("T", "FleetSettings", "NodeSettings")
 
 
@@ -27,6 +29,9 @@ class FleetSettings:
     poll_interval: int
     wait: bool
     reset: bool
+    purpose: Purpose
+    notify_tasks: str | None
+    feature: str | None
 
 
 @dataclass(frozen=True)

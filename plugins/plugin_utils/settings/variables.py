@@ -68,6 +68,7 @@ def read_settings(
     host = str(variables["inventory_hostname"])
     addresses = [host, str(render(variables.get("ansible_host", host)))]
     controllers = variables.get("groups", {}).get("slurm_controller") or [None]
+    settings["purpose"] = variables.get("_driver_update_purpose", "update")
     return _complete(json.loads(json.dumps(settings)), addresses, controllers[0])
 
 

@@ -5,6 +5,10 @@
 # source, and keeps that version.
 driver_update_version: null
 
+# A kernel to install in the same drain and reboot: a release as `uname -r` prints it, or `latest`. By default the
+# kernel never changes.
+driver_update_kernel: null
+
 # Only these nodes, as a Slurm host range such as `gpu[01-08]`, or a list. An empty one is refused.
 driver_update_nodes: null
 
@@ -13,6 +17,12 @@ driver_update_wait: true
 
 # Clear a stopped rollout, and let rolled-back nodes be tried again.
 driver_update_reset: false
+
+# Let a node serve with EAGER, in place of holding it, if it passes the whole gate that way.
+driver_update_accept_eager: false
+
+# Do not compare the selected held nodes with what they had before their repair. It needs `-l` or `driver_update_nodes`.
+driver_update_hardware_changed: false
 
 # Nodes out of service at once: a count, or a percentage of Slurm's GPU nodes and of each partition. A count may take
 # half of a partition, or the share that it takes of the fleet.
@@ -80,6 +90,9 @@ driver_update_job_partition: null
 # `--exclusive`.
 driver_update_job_options: []
 
+# A Slurm feature that names each node's driver, such as `nvidia{branch}` or `nvidia{version}`.
+driver_update_feature: null
+
 # For `eager.yml`, `true` applies the mitigation and `false` removes it.
 driver_update_eager: true
 
@@ -107,6 +120,13 @@ driver_update_install_tasks: null
 # A task file that goes back to `driver_update_install_version`.
 driver_update_rollback_tasks: null
 
+# A task file with a change of the site's own, such as firmware. It runs after our packages and before the reboot, once
+# on each node.
+driver_update_change_tasks: null
+
+# A task file that takes that change back. Without one, a node that got worse is held.
+driver_update_undo_tasks: null
+
 # A task file that reboots the node, and returns once it is back.
 driver_update_reboot_tasks: null
 
@@ -118,6 +138,9 @@ driver_update_after_reboot_tasks: null
 
 # A task file to run once the node is back in service.
 driver_update_after_resume_tasks: null
+
+# A task file to run on the controller for each event, which it finds in `gpufleet_event`.
+driver_update_notify_tasks: null
 
 # The longest that the download, or the install, may take.
 driver_update_install_timeout: "30m"

@@ -8,6 +8,11 @@ argument_specs:
         description: >-
           Required for an update: a branch (`"580"`) or a full version, in quotes. A branch is resolved once for each
           OS and source, and keeps that version.
+      driver_update_kernel:
+        type: str
+        description: >-
+          A kernel to install in the same drain and reboot: a release as `uname -r` prints it, or `latest`. By default
+          the kernel never changes.
       driver_update_nodes:
         type: raw
         description: Only these nodes, as a Slurm host range such as `gpu[01-08]`, or a list. An empty one is refused.
@@ -19,6 +24,16 @@ argument_specs:
         type: bool
         default: false
         description: Clear a stopped rollout, and let rolled-back nodes be tried again.
+      driver_update_accept_eager:
+        type: bool
+        default: false
+        description: Let a node serve with EAGER, in place of holding it, if it passes the whole gate that way.
+      driver_update_hardware_changed:
+        type: bool
+        default: false
+        description: >-
+          Do not compare the selected held nodes with what they had before their repair. It needs `-l` or
+          `driver_update_nodes`.
       driver_update_max_unavailable:
         type: raw
         default: 10%
@@ -105,6 +120,9 @@ argument_specs:
         description: >-
           More `sbatch` options for the probe's job, over ours, such as `--comment=ops`. `--oversubscribe` replaces our
           `--exclusive`.
+      driver_update_feature:
+        type: str
+        description: A Slurm feature that names each node's driver, such as `nvidia{branch}` or `nvidia{version}`.
       driver_update_eager:
         type: bool
         default: true
@@ -138,6 +156,14 @@ argument_specs:
       driver_update_rollback_tasks:
         type: str
         description: A task file that goes back to `driver_update_install_version`.
+      driver_update_change_tasks:
+        type: str
+        description: >-
+          A task file with a change of the site's own, such as firmware. It runs after our packages and before the
+          reboot, once on each node.
+      driver_update_undo_tasks:
+        type: str
+        description: A task file that takes that change back. Without one, a node that got worse is held.
       driver_update_reboot_tasks:
         type: str
         description: A task file that reboots the node, and returns once it is back.
@@ -150,6 +176,9 @@ argument_specs:
       driver_update_after_resume_tasks:
         type: str
         description: A task file to run once the node is back in service.
+      driver_update_notify_tasks:
+        type: str
+        description: A task file to run on the controller for each event, which it finds in `gpufleet_event`.
       driver_update_install_timeout:
         type: raw
         default: 30m
