@@ -10,14 +10,14 @@ import contextlib
 import functools
 import heapq
 import json
-from typing import Any, Dict, Generator, Iterable, Mapping, Sequence
+from typing import Any, Callable, Dict, Generator, Iterable, Mapping, Sequence
 
 from ansible_collections.gpufleet.driver.plugins.module_utils.rollout import calls, results
 from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.context import RolloutError
 from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.settings import FleetSettings
 from ansible_collections.gpufleet.driver.plugins.module_utils.slurm.client import SlurmError
 from ansible_collections.gpufleet.driver.plugins.module_utils.storage import StorageError
-from ansible_collections.gpufleet.driver.plugins.plugin_utils.run import next_step
+from ansible_collections.gpufleet.driver.plugins.plugin_utils.run import next_step, notify
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.run.node_steps import PATIENCE, STILL_SURE_SECONDS
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.run.roster import Roster
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.settings.variables import options, read_settings
@@ -73,8 +73,11 @@ class Controller:
         offered: Mapping[str, str] = modules.VERSIONS,
         window_start: int | None = None,
         window_end: int | None = None,
+        hook: Callable[[Answer], str | None] | None = None,
         **variables: Any,
     ) -> None:
+        """A `hook` is given each event, and returns why it failed, if it did."""
+        self._hook, variables = hook, {**variables, **({"notify_tasks": True} if hook else {})}
         self._run, self._runs, self._host, self._machines = run, runs, host, machines
         self._check_mode, self._loses_answers, self._offered = check_mode, loses_answers, offered
         given = json.dumps({"user": "probeuser", **variables}, sort_keys=True)
@@ -117,6 +120,7 @@ class Controller:
             current = (name for name, told in self._run.told.items() if told.outcome == "current")
             infos = {name: tasks[name]["info"] for name in current if roster.members[name].accepted_version}
             yield from self._ask("note_current", {"nodes": infos, "since": roster.since})
+            self._notify(closing=True)
         yield from self._status()
         self._tell_verdicts()
 
@@ -127,6 +131,7 @@ class Controller:
     def _abort(self) -> Fork:
         self._holders = (yield from self._ask("holders"))["holders"]
         yield from self._ask("abort")
+        self._notify(closing=True)
         yield from self._status()
 
     def _status(self) -> Fork:
@@ -184,6 +189,8 @@ class Controller:
     def _wait(self) -> Fork:
         roster, next_poll = self._roster, 0
         while roster.hosts("waiting", "taken"):
+            if self._run.clock.now >= next_poll:
+                self._notify(closing=False)
             yield from self._advance_some()
             if self._run.clock.now >= next_poll:
                 taken = roster.hosts("taken")
@@ -194,6 +201,10 @@ class Controller:
             if roster.ready:
                 return
             yield min(next_poll - self._run.clock.now, _LONGEST_PAUSE if roster.hosts("taken") else DAY)
+
+    def _notify(self, closing: bool) -> None:
+        if self._hook and not self._check_mode:
+            notify.hand_over(self._call, self._hook, self._run.said.append, closing, pause=lambda _seconds: None)
 
     def _advance_some(self) -> Fork:
         request = self._roster.advance_request()

@@ -1,4 +1,4 @@
-"""scontrol, squeue, sbatch and scancel: arguments in, text out.
+"""scontrol, squeue, sbatch, scancel and strigger: arguments in, text out.
 
 Whatever is not modelled raises UnknownCommand, which the product cannot mistake for an answer from Slurm.
 """
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Collection, Sequence
 
 from ansible_collections.gpufleet.driver.plugins.module_utils.process import Result
+from ansible_collections.gpufleet.driver.plugins.module_utils.slurm.features import PROGRAM
 
 from . import printing
 from .record import Actor
@@ -31,7 +32,8 @@ class UnknownCommand(NotImplementedError):
 
 def run(slurm: Slurm, argv: Sequence[str], by: Actor, user: str = "root") -> Result:
     program, *words = argv
-    if program not in ("scontrol", "squeue", "sbatch", "scancel"):
+    program = Path(program).name
+    if program not in ("scontrol", "squeue", "sbatch", "scancel", "strigger", PROGRAM):
         raise UnknownCommand(program)
     try:
         if not slurm.is_up:
@@ -42,13 +44,18 @@ def run(slurm: Slurm, argv: Sequence[str], by: Actor, user: str = "root") -> Res
             return Result(0, _squeue(slurm, words), "")
         if program == "sbatch":
             return Result(0, _sbatch(slurm, by, user, words), "")
+        if program == "strigger":
+            return Result(0, _strigger(slurm, words), "")
+        if program == PROGRAM:
+            slurm.run_program(argv[0])
+            return Result(0, "", "")
         return Result(0, _scancel(slurm, by, words), "")
     except Refusal as refusal:
         return Result(1, "", f"{program}: error: {refusal}\n")
 
 
 def only_reads(argv: Sequence[str]) -> bool:
-    return argv[0] == "squeue" or "show" in argv or "--test-only" in argv
+    return argv[0] == "squeue" or "show" in argv or "--test-only" in argv or "--get" in argv
 
 
 def _scontrol(slurm: Slurm, by: Actor, words: list[str]) -> str:
@@ -63,6 +70,8 @@ def _scontrol(slurm: Slurm, by: Actor, words: list[str]) -> str:
         return printing.partitions(slurm)
     if words[:2] == ["create", "reservation"]:
         _reserve(slurm, by, words[2:])
+    elif words == ["reconfigure"]:
+        slurm.reconfigure()
     elif words[0] == "update":
         _update(slurm, by, words[1:])
     elif words[0] == "delete":
@@ -85,6 +94,8 @@ def _update(slurm: Slurm, by: Actor, words: list[str]) -> None:
     if words[0].startswith(("SuspendExcNodes+=", "SuspendExcNodes-=")):
         key, _sign, names = words[0].partition("=")
         return slurm.power.change_exclusions(key[-1], names.split(","))
+    if words[-1].startswith("ActiveFeatures="):
+        return _set_features(slurm, _pairs(words, ["nodename", "AvailableFeatures", "ActiveFeatures"]))
     given = _pairs(words, ["nodename", "state", "reason"])
     if given["state"] == "power_up":
         for name in given["nodename"].split(","):
@@ -96,6 +107,30 @@ def _update(slurm: Slurm, by: Actor, words: list[str]) -> None:
     if given["state"] not in ("drain", "down"):
         raise UnknownCommand(f"state={given['state']}")
     return (slurm.drain if given["state"] == "drain" else slurm.set_down)(by, node, given["reason"])
+
+
+def _set_features(slurm: Slurm, given: dict[str, str]) -> None:
+    available, active = (tuple(filter(None, given[f"{which}Features"].split(","))) for which in ("Available", "Active"))
+    for name in given["nodename"].split(","):
+        node = _node(slurm, name, "Invalid node name specified")
+        if not set(active) <= set(available):
+            raise Refusal("Active feature not subset of available features")
+        node.features, node.active_features = available, active
+
+
+def _strigger(slurm: Slurm, words: list[str]) -> str:
+    if words == ["--get", "--noheader"]:
+        return printing.triggers(slurm)
+    if words[0] == "--clear":
+        del slurm.triggers[_pairs(words[1:], ["--id"])["--id"]]
+    elif words[0] == "--set" and words[2] == "--flags=PERM":
+        program = _pairs(words[3:], ["--program"])["--program"]
+        if not Path(program).is_file():
+            raise Refusal("Access/permission denied")
+        slurm.triggers[str(max(map(int, slurm.triggers), default=0) + 1)] = (words[1][2:], program)
+    else:
+        raise UnknownCommand(f"strigger {' '.join(words)}")
+    return ""
 
 
 def _reserve(slurm: Slurm, by: Actor, words: list[str]) -> None:

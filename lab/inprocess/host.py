@@ -30,6 +30,7 @@ class SlurmHost(contextlib.ExitStack):
     def __enter__(self) -> SlurmHost:
         memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="gpufleet-", dir=memory)))
+        self.folder = _folder(self.folder / "rollout")  # the product keeps its features beside it
         clock = self._slurm.clock
         for owner, name, stand_in in (
             (process, "run", self._run),

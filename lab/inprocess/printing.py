@@ -13,7 +13,8 @@ def node(slurm: Slurm, node: Node) -> str:
     return (
         f"NodeName={node.name} Arch=x86_64\n"
         "   CPUEfctv=2 RealMemory=500\n"
-        "   AvailableFeatures=(null)\n"
+        f"   AvailableFeatures={','.join(node.features) or '(null)'}\n"
+        f"   ActiveFeatures={','.join(node.active_features) or '(null)'}\n"
         f"   Gres={f'gpu:{node.gpus}' if node.gpus else '(null)'}\n"
         f"   GresUsed=gpu:{in_use}\n"
         f"   NodeAddr={node.name} NodeHostName={node.name} Version={slurm.release.name}\n"
@@ -64,12 +65,20 @@ def config(slurm: Slurm) -> str:
     settings = {
         "HealthCheckProgram": "/usr/local/sbin/site-health-check",
         "SLURM_VERSION": slurm.release.name,
+        "SlurmUser": "root(0)",
         "SuspendExcNodes": ",".join(sorted(power.excluded)) or "(null)",
         "SuspendProgram": "/usr/local/sbin/site-suspend" if power.suspend_time else "(null)",
         "SuspendTime": f"{power.suspend_time} sec" if power.suspend_time else "INFINITE",
         **slurm.config,
     }
     return "".join(f"{name:23} = {value}\n" for name, value in settings.items())
+
+
+def triggers(slurm: Slurm) -> str:
+    return "".join(
+        f"{number:>7} {'node' if event == 'reconfig' else 'slurmctld':9} {'*':>7} {event:35} 0 root PERM {program}\n"
+        for number, (event, program) in slurm.triggers.items()
+    )
 
 
 def job_fields(slurm: Slurm, job: Job) -> dict[str, str]:

@@ -28,6 +28,7 @@ class Run:
         self.expected: dict[str, list[int] | None] = {}  # in check mode: when each node's update should start and end
         self.stopped: str | None = None  # why the rollout is
         self.error: str | None = None  # what ended the run early
+        self.said: list[str] = []  # of trouble with notices
         self.writes = 0  # to Slurm or to the stored state
         self.is_killed = False
         self.forks = 0

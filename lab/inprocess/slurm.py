@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Callable, Iterable, Sequence
+
+from ansible_collections.gpufleet.driver.plugins.module_utils.slurm import features
 
 from .clock import Clock
 from .machine import Machine
@@ -15,6 +18,8 @@ from .state import RELEASES, Node, Reservation
 USERS = ("root", "jobuser", "probeuser")
 _PING_SECONDS = 1
 _SAVE_SECONDS = 5
+_TRIGGER_SECONDS = 16
+RESUMED = "primary_slurmctld_resumed_operation"
 _LISTED_AFTER_ITS_END = 20
 _OLDEST_START = 600
 _NOT_RESPONDING = "Not responding"
@@ -37,6 +42,7 @@ class Slurm:
         self.reservations: dict[str, Reservation] = {}
         self.down_partitions: set[str] = set()
         self.config: dict[str, str] = {}  # more of slurm.conf, which is only shown
+        self.triggers: dict[str, tuple[str, str]] = {}  # by id: the event and the program
         self.scheduler, self.power = Scheduler(self), PowerSaving(self)
         self.watchers: list[Callable[[Actor, Sequence[str]], None]] = []  # told who has just changed which nodes
         self._unsaved = False
@@ -210,6 +216,23 @@ class Slurm:
         self._saved_reservations = dict(self.reservations)
         self._saved_jobs = len(self.scheduler.jobs)
 
+    def reconfigure(self) -> None:
+        self._read_slurm_conf(RESUMED if self.release.restarts_to_reconfigure else "reconfig")
+
+    def _read_slurm_conf(self, event: str) -> None:
+        for node in self.nodes.values():
+            node.features = node.active_features = node.configured_features
+        if self.triggers:
+            self.clock.after(_TRIGGER_SECONDS, lambda: self._pull_triggers(event))
+
+    def _pull_triggers(self, event: str) -> None:
+        for program in [program for each, program in self.triggers.values() if each == event and self.is_up]:
+            self.run_program(program)
+
+    def run_program(self, program: str) -> None:
+        """The product's is the only one."""
+        features.restore(str(Path(program).parent))
+
     def stop(self) -> None:
         self.save()
         self.is_up = False
@@ -224,6 +247,7 @@ class Slurm:
 
     def start(self) -> None:
         self.is_up = True
+        self._read_slurm_conf(RESUMED)
         for node in self.nodes.values():
             node.unknown, node.boot_time = True, None
             self._ping(node)

@@ -20,11 +20,12 @@ class Release:
     invalid_registration_replaces_reason: bool
     reboot_downs_a_drained_node: bool  # an empty one: with jobs, every release does
     updates_exclusions: bool  # from power saving
+    restarts_to_reconfigure: bool
 
 
 RELEASES = {
-    "22.05": Release("22.05.8", False, False, False, True, False),
-    "24.11": Release("24.11.5", True, True, True, False, True),
+    "22.05": Release("22.05.8", False, False, False, True, False, False),
+    "24.11": Release("24.11.5", True, True, True, False, True, True),
 }
 
 
@@ -68,6 +69,9 @@ class Node:
     reason: str = ""
     closed_by: Actor | None = None  # in truth, whatever the reason says
     jobs: list[Job] = field(default_factory=list)  # those that hold it
+    configured_features: tuple[str, ...] = ()  # in slurm.conf
+    features: tuple[str, ...] = ()
+    active_features: tuple[str, ...] = ()
 
     @property
     def is_closed(self) -> bool:

@@ -71,8 +71,8 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o600, owner: tuple
         os.close(folder)
 
 
-def save(path: Path, format_version: int, record: dict[str, Any]) -> None:
-    write_atomically(path, json.dumps({"format": format_version, **record}, sort_keys=True).encode() + b"\n")
+def save(path: Path, format_version: int, record: dict[str, Any], mode: int = 0o600) -> None:
+    write_atomically(path, json.dumps({"format": format_version, **record}, sort_keys=True).encode() + b"\n", mode)
 
 
 def load(path: Path, format_version: int, upgrades: Mapping[int, Upgrade] | None = None) -> dict[str, Any] | None:

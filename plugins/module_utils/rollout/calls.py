@@ -6,7 +6,7 @@ import time
 from typing import Any, Callable, Mapping
 
 from ..slurm.client import Slurm, SlurmError
-from . import abort, check_reservation, fleet_pass, kept_evidence, preflight, seen, select_nodes
+from . import abort, check_reservation, feature, fleet_pass, kept_evidence, notices, preflight, seen, select_nodes
 from .context import Context, slurm_of
 from .journey import Journey, Wait
 from .model import Verdict, journal_to_record
@@ -30,7 +30,7 @@ def call(
         context = Context.of(settings, run, read_only=check_mode or name in _ONLY_READ)
         with context.store.locked():
             context.now = int(time.time())
-            answer = _CALLS[name](context, request)
+            answer = _with_notices_and_features(name, context, request)
         if context.store.repairs:
             return {**answer, "repairs": context.store.repairs}
         # Short waits happen here, without the lock, to spare the controller a connection each time.
@@ -38,6 +38,19 @@ def call(
         if not answer.get("is_brief") or answer["events"] or waited >= request.get("patience", 0):
             return answer
         time.sleep(min(max(_SHORTEST_PAUSE, waited / 2), _LONGEST_PAUSE))
+
+
+def _with_notices_and_features(name: str, context: Context, request: Any) -> dict[str, Any]:
+    if name in ("open", "abort"):
+        notices.collect(context)
+    if name == "open":
+        feature.set_up(context)
+    answer = _CALLS[name](context, request)
+    if name in ("admit", "poll", "note_current"):
+        feature.keep(context)
+    if "holders" in answer:
+        answer["holders"].update(notices.holders(context))
+    return answer
 
 
 def _advance(context: Context, request: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,6 +62,7 @@ def _advance(context: Context, request: Mapping[str, Any]) -> dict[str, Any]:
     # Otherwise the first answer to a repeated call was lost, and the journey has moved on.
     if "result" in request and journal.standing == "taken" and request["turn"] == journal.turn:
         journey.record(request["result"])
+    feature.keep(context, journal.name, make_sure=request.get("told_to") == "resume")  # before any user's job
     following = journey.advance(request.get("told_to"))
     now = journey.journal
     answer = {"events": now.events[len(journal.events) :]}
@@ -136,6 +150,8 @@ _CALLS: dict[str, Callable[[Context, Any], dict[str, Any]]] = {
     "note_eager": _note_eager,
     "keep_evidence": lambda context, request: {"left_out": kept_evidence.keep(context.store, **request)},
     "kept_evidence": lambda context, request: kept_evidence.read(context.store, **request),
+    "next_notice": lambda context, request: notices.next_notice(context, **request),
+    "settle_notice": lambda context, request: notices.settle(context, **request),
     "holders": lambda context, _request: {"holders": fleet_pass.holders(context.store.journals().values())},
 }
 NAMES = [*_CALLS, *_FOR_A_CHECK]

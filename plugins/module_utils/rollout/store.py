@@ -13,7 +13,7 @@ from .migration import journal_from_format_1
 from .model import FORMAT, Journal, Rollout, journal_from_record, journal_to_record
 
 _LOCK_SECONDS = 600
-_LOG_FORMAT = _SEEN_FORMAT = _EVIDENCE_FORMAT = 1
+_LOG_FORMAT = _SEEN_FORMAT = _EVIDENCE_FORMAT = _NOTICES_FORMAT = 1
 
 
 class Store:
@@ -85,6 +85,17 @@ class Store:
     def save_seen(self, nodes: dict[str, Any]) -> None:
         if not self._read_only:
             self._write(self._folder / "seen.json", {"nodes": nodes}, _SEEN_FORMAT)
+
+    def notices(self) -> dict[str, Any] | None:
+        """Nothing is decided by it, so it has no spare: after damage, events are counted from then on."""
+        try:
+            return storage.load(self._folder / "notices.json", _NOTICES_FORMAT)
+        except storage.DamagedError:
+            return None
+
+    def save_notices(self, notices: dict[str, Any]) -> None:
+        if not self._read_only and self.notices() != notices:
+            self._write(self._folder / "notices.json", notices, _NOTICES_FORMAT)
 
     def evidence_sizes(self) -> dict[str, dict[int, int]]:
         """In bytes, by node and by the time of its failure."""

@@ -6,6 +6,7 @@ import os
 import pwd
 import tempfile
 import time
+from pathlib import Path
 from typing import Callable, Collection, Mapping, Sequence, TypeVar
 
 from .. import process
@@ -92,6 +93,27 @@ class Slurm:
     def let_sleep(self, nodes: Collection[str]) -> None:
         self._update_each("SuspendExcNodes-=", nodes)
 
+    def set_features(self, nodes: Collection[str], available: Sequence[str], active: Sequence[str]) -> None:
+        """Each list replaces the whole of the old one."""
+        lists = (f"AvailableFeatures={','.join(available)}", f"ActiveFeatures={','.join(active)}")
+        self._update_each("nodename=", nodes, *lists)
+
+    def triggers(self, program: Path) -> dict[str, str]:
+        """The ids of those that run `program`, by their event."""
+        rows = (line.split() for line in self._run("strigger", "--get", "--noheader").splitlines())
+        return {row[3]: row[0] for row in rows if len(row) > 4 and row[-1] == str(program)}
+
+    def set_trigger(self, event: str, program: Path, slurm_user: str) -> None:
+        """Unless Slurm's user is root, not even root may set one."""
+        self._run("strigger", "--set", f"--{event}", "--flags=PERM", f"--program={program}", user=_account(slurm_user))
+
+    def clear_trigger(self, number: str, slurm_user: str) -> None:
+        self._run("strigger", "--clear", f"--id={number}", user=_account(slurm_user))
+
+    def try_trigger(self, program: Path, slurm_user: str) -> None:
+        """slurmctld would only log a failure."""
+        self._run(str(program), user=_account(slurm_user))
+
     def _update_each(self, key: str, nodes: Collection[str], *more: str) -> None:
         ordered = sorted(nodes)
         for first in range(0, len(ordered), _NODES_PER_COMMAND):
@@ -143,11 +165,7 @@ class Slurm:
         self._run("scancel", job_id)
 
     def _sbatch(self, request: JobRequest, *more: str) -> None:
-        try:
-            user = pwd.getpwnam(request.user) if request.user else None
-        except KeyError:
-            raise SlurmError(f"the Slurm host has no user {request.user}") from None
-        self._run("sbatch", *request.arguments(), *more, user=user)
+        self._run("sbatch", *request.arguments(), *more, user=_account(request.user) if request.user else None)
 
     def _read(self, parse: Callable[[str], T], *argv: str) -> T:
         try:
@@ -161,6 +179,13 @@ class Slurm:
         if not result.ok:
             raise SlurmError(f"`{program} {' '.join(arguments[:3])}` {result.explain()}")
         return result.stdout
+
+
+def _account(user: str) -> pwd.struct_passwd:
+    try:
+        return pwd.getpwnam(user)
+    except KeyError:
+        raise SlurmError(f"the Slurm host has no user {user}") from None
 
 
 def _period(start: int | None, end: int | None) -> Sequence[str]:

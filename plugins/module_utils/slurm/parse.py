@@ -40,6 +40,7 @@ class NodeState:
     memory: int  # MiB that jobs can have
     partitions: tuple[str, ...]
     features: tuple[str, ...]
+    active_features: tuple[str, ...]
     boot_time: int | None
     suspend_time: str | None  # only Slurm 26.05 and later show it
 
@@ -119,6 +120,7 @@ def _node(record: str) -> NodeState:
         memory=int(fields.get("RealMemory", 0)) - int(fields.get("MemSpecLimit", 0)),
         partitions=names(fields.get("Partitions", "")),
         features=names(fields.get("AvailableFeatures", "")),
+        active_features=names(fields.get("ActiveFeatures", "")),
         boot_time=_time(fields.get("BootTime", "")),
         suspend_time=fields.get("SuspendTime"),
     )

@@ -12,7 +12,7 @@ from ...module_utils.storage import StorageError
 from ..report import overview
 from ..report.nodes import describe_nodes, other_nodes
 from ..report.stats import stats
-from . import passes, reporting, tables
+from . import notify, passes, reporting, tables
 from .identity import dead_among
 from .roster import Member, Roster
 from .task import StepError, Task
@@ -29,6 +29,7 @@ def close(task: Task) -> dict[str, Any]:
         except StepError as error:
             raise StepError(f"The run cannot be closed, {error}. Run it again to carry on.") from error
         _note_current(task, roster)
+        notify.deliver(task, closing=True)
     state = task.ask("status", {})["state"]
     stored, described = _stored_nodes(state), _described(state)
     nodes = {host: _as_left(host, member, stored) for host, member in roster.members.items()}
@@ -88,6 +89,7 @@ def abort(task: Task) -> dict[str, Any]:
     aborted = task.ask("abort", {})
     verb = "would give" if task.check_mode else "gave"
     task.say("fleet", f"{verb} back {', '.join(aborted['given_back']) or 'no node'}")
+    notify.deliver(task, closing=True)
     return {**status(task), "changed": aborted["changed"]}
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from . import next_step, reporting
+from . import next_step, notify, reporting
 from .identity import dead_among
 from .roster import Roster
 from .task import StepError, Task, facts
@@ -54,6 +54,8 @@ def _wait(task: Task, roster: Roster) -> bool:
     """Returns whether anything was changed in Slurm."""
     changed, next_poll, has_news = False, 0.0, roster.passes > 1
     while roster.hosts("waiting", "taken"):
+        if time.monotonic() >= next_poll:
+            notify.deliver(task, closing=False)  # never between making sure of a node and its step
         _advance(task, roster)  # first, since those that are under way must get their forks
         if time.monotonic() >= next_poll:
             taken = roster.hosts("taken")

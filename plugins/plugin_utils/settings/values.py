@@ -10,6 +10,7 @@ from typing import Any, Callable, Mapping
 from ansible.module_utils.parsing.convert_bool import boolean
 
 from ...module_utils.gate.arguments import parse_devices
+from ...module_utils.rollout.feature import parse_pattern
 from ...module_utils.slurm.hostlist import expand
 from ...module_utils.versions import parse_target
 from .durations import parse_duration
@@ -166,6 +167,7 @@ _BY_KEY: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("install_timeout", "reboot_timeout"), functools.partial(_duration, minutes_below=300)),
     "slot": functools.partial(_duration, minutes_below=_LONGEST_DURATION // 60 + 1),
     "nodes": _nodes,
+    "feature": lambda value: parse_pattern(as_text(value)),
     "devices": lambda value: parse_devices(_entries(value)),
     "commands": _commands,
     "adoptable_reasons": _reasons,

@@ -100,6 +100,12 @@ class RealSite(Site):
         result = self._lab.command(shlex.split(line), user)
         return result.stdout.strip() if result.ok else result.explain()
 
+    def program_that_gives(self, feature):
+        program = self._lab.shared / "trigger"
+        program.write_text(f"#!/bin/sh\nscontrol update nodename={self.node} AvailableFeatures={feature}\n")
+        program.chmod(0o755)
+        return Path("/srv/lab/trigger")
+
     def is_launched(self, _job):
         return self._lab.run(self.node, "pgrep -fx 'sleep 3600'", check=False).returncode == 0
 

@@ -2,6 +2,8 @@
 
 import shlex
 
+from ansible_collections.gpufleet.driver.plugins.module_utils import storage
+from ansible_collections.gpufleet.driver.plugins.module_utils.slurm import features
 from ansible_collections.gpufleet.driver.plugins.module_utils.slurm.client import Slurm
 
 from lab.inprocess import commands
@@ -85,6 +87,13 @@ class InProcessSite(Site):
     def command(self, line, user="root"):
         result = commands.run(self._fleet.slurm, shlex.split(line), "admin", user)
         return result.stdout.strip() if result.ok else result.explain()
+
+    def program_that_gives(self, feature):
+        folder = self._fleet.host.folder
+        table = features.Table(feature, drivers={self.node: (0, "580.1")})
+        storage.save(folder / features.TABLE, features.FORMAT, vars(table))
+        (folder / features.PROGRAM).touch()
+        return folder / features.PROGRAM
 
     def is_launched(self, job):
         return job in self._machine.job_steps

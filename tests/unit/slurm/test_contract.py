@@ -323,6 +323,31 @@ def test_a_partition_that_is_down_accepts_a_job_and_does_not_start_it(site):
 
 
 @needs(alone=True)
+def test_a_reconfigure_forgets_features_and_pulls_one_of_our_triggers(site):
+    def features():
+        node = site.slurm.node(site.node)
+        return node.features, node.active_features
+
+    events, program = ("reconfig", "primary_slurmctld_resumed_operation"), site.program_that_gives("restored")
+    user = site.slurm.config()["SlurmUser"]
+    assert (user, "NodeFeaturesPlugins" in site.slurm.config()) == ("root(0)", False)
+    for lists in ((("ib", "nvidia5.1"), ("nvidia5.1",)), ((), ()), (("ib",), ("ib",))):
+        site.slurm.set_features([site.node], *lists)
+        assert features() == lists
+    assert "denied" in refusal(site.slurm.set_trigger, "reconfig", program.with_name("missing"), "root")
+    for event in events:
+        site.slurm.set_trigger(event, program, "root")
+    site.command("scontrol reconfigure")
+    assert "ib" not in features()[0]
+    site.until(features, (("restored",), ("restored",)))
+    triggers = site.slurm.triggers(program)
+    assert set(triggers) == set(events)
+    for number in triggers.values():
+        site.slurm.clear_trigger(number, "root")
+    assert site.slurm.triggers(program) == {}
+
+
+@needs(alone=True)
 def test_slurmctld_keeps_its_state_through_a_restart_and_loses_its_last_seconds_to_a_kill(site):
     site.slurm.drain(site.node, "saved")
     site.slurm.reserve(site.node, site.node, None, None)
