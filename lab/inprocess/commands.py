@@ -126,7 +126,7 @@ def _strigger(slurm: Slurm, words: list[str]) -> str:
     elif words[0] == "--set" and words[2] == "--flags=PERM":
         program = _pairs(words[3:], ["--program"])["--program"]
         if not Path(program).is_file():
-            raise Refusal("Access/permission denied")
+            raise Refusal("Invalid --program value, file not found")
         slurm.triggers[str(max(map(int, slurm.triggers), default=0) + 1)] = (words[1][2:], program)
     else:
         raise UnknownCommand(f"strigger {' '.join(words)}")

@@ -334,7 +334,7 @@ def test_a_reconfigure_forgets_features_and_pulls_one_of_our_triggers(site):
     for lists in ((("ib", "nvidia5.1"), ("nvidia5.1",)), ((), ()), (("ib",), ("ib",))):
         site.slurm.set_features([site.node], *lists)
         assert features() == lists
-    assert "denied" in refusal(site.slurm.set_trigger, "reconfig", program.with_name("missing"), "root")
+    assert "file not found" in refusal(site.slurm.set_trigger, "reconfig", program.with_name("missing"), "root")
     for event in events:
         site.slurm.set_trigger(event, program, "root")
     site.command("scontrol reconfigure")
