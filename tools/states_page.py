@@ -18,8 +18,9 @@ passed, and a dotted one a step that failed. A step that the node does not need 
 flowchart TD
     waiting --> draining --> try_job
 {arrows}
-    undo{{can it be undone?}} -->|yes: the same steps, back to what it ran| install
+    undo{{can it be undone?}} -->|yes: the same steps, back to what it ran| undo_change
     undo -->|no| hold
+    check_after -.->|only EAGER helps, and the site accepts it| keep_eager
     tidy --> in_service
     held -->|the next run| reconnect
 ```
@@ -39,6 +40,8 @@ The diagram leaves out these cases:
 - A node is held and not rolled back if its failure says nothing about the change: it had the same fault before, or
   somebody else drained it, or the probe was killed. It is also held if it fails on the way back.
 - A node with nothing to undo gets one reboot, and then the checks again.
+- `certify.yml` changes nothing, and reboots only a node whose drain it has adopted.
+- `change` is the site's own, and runs on the way to the new. `undo_change` runs on the way to the old.
 - A step that was only [disturbed](how-it-works.md#when-a-step-is-disturbed) is repeated. If ssh dropped, `reconnect`
   comes first.
 - If slurmd does not register after its one restart, the change is undone.

@@ -14,6 +14,7 @@ from typing import Any, Dict, Generator, Iterable, Mapping, Sequence
 
 from ansible_collections.gpufleet.driver.plugins.module_utils.rollout import calls, results
 from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.context import RolloutError
+from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.model import Rollout
 from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.settings import FleetSettings
 from ansible_collections.gpufleet.driver.plugins.module_utils.slurm.client import SlurmError
 from ansible_collections.gpufleet.driver.plugins.module_utils.storage import StorageError
@@ -36,12 +37,14 @@ _BOOT_POLL_SECONDS = 10
 _LONGEST_PAUSE = 20  # the real one is shorter, and would make a long wait most of a test
 # The lines of the role's main.yml, each with the steps that its tasks take in turn.
 _LINES: Sequence[tuple[str, Sequence[Sequence[str]]]] = (
-    *((line, [[line]]) for line in ("check_before", "mitigate", "install")),
+    *((line, [[line]]) for line in ("check_before", "mitigate")),
+    ("install", [["undo_change"], ["install"], ["change"]]),
     ("reboot", [["reboot", "reconnect"], ["after_reboot"]]),
     ("check_after", [["check_after"]]),
     ("job", [["stage_job"], ["restart_slurmd"], ["job"]]),
-    *((line, [[line]]) for line in ("unmitigate", "roll_back")),
-    ("end", [[name] for name in ("resume", "hold", "evidence", "tidy", "after_resume")]),
+    ("unmitigate", [["keep_eager", "unmitigate"]]),
+    ("roll_back", [["undo_change"], ["roll_back"], ["change"]]),
+    ("end", [[name] for name in ("keep_kernel", "resume", "hold", "evidence", "tidy", "after_resume")]),
 )
 _CONFIRMED = ("check_before", "install", "reboot", "check_after", "roll_back")
 
@@ -55,6 +58,7 @@ def _read_settings(host: str, given: str) -> Answer:
     variables = {"inventory_hostname": host}
     for name, value in json.loads(given).items():
         prefix = "driver_update_" if f"driver_update_{name}" in options() else "gpu_check_"
+        prefix = "_driver_update_" if name == "purpose" else prefix
         variables[prefix + name] = __file__ if name.endswith("_tasks") else value  # any file that exists
     return read_settings(variables, lambda value: value)
 
@@ -120,6 +124,8 @@ class Controller:
         yield from self._status()
         self._tell_verdicts()
 
+    _certify = _rollback = _update
+
     def _tell_verdicts(self) -> None:
         for name, member in self._roster.members.items():
             self._tell(name, member.verdict or ({"outcome": "planned"} if self._check_mode else None))
@@ -131,7 +137,7 @@ class Controller:
 
     def _status(self) -> Fork:
         state = (yield from self._ask("status"))["state"]
-        self._run.stopped = state["rollout"]["stopped"]
+        self._run.stopped = Rollout(**state["rollout"]).why_stopped(self.settings["purpose"])
         for journal in state["journals"]:
             if journal["name"] in self._machines:
                 self._tell(journal["name"], journal)
@@ -150,12 +156,14 @@ class Controller:
                 yield from self._ask("release", {"name": name}, patient=True)
 
     def _preflight(self, name: str, ran: Answer, resolved: dict[str, str]) -> Fork:
-        machine = self._machines[name]
+        machine, member = self._machines[name], self._roster.members[name]
         ran["info"] = yield from modules.info(machine)
-        if "hostname" in ran["info"] and ran["info"]["driver_version"] != self._roster.members[name].accepted_version:
+        if "hostname" in ran["info"] and not member.runs_what_was_accepted(ran["info"]):
             ran["check"] = yield from modules.preflight(machine)
-            if ran["check"].get("passed") and not self.settings["site_install"]:
-                ran["packages"] = yield from modules.prepare(machine, self.settings["version"], resolved, self._offered)
+            version = member.for_preflight()["packages"]
+            if ran["check"].get("passed") and version:
+                kernel = self.settings["kernel"]
+                ran["packages"] = yield from modules.prepare(machine, version, kernel, resolved, self._offered)
 
     def _before_take(self, name: str) -> Fork:
         if self.settings["site_before_take"] and self._machines[name].has("site_objects"):
@@ -177,7 +185,8 @@ class Controller:
                 if self._run.clock.now - sure_at[name] >= STILL_SURE_SECONDS:
                     steps[name] = yield from self._advance(name, {}, patience=0)
             for due in names:
-                yield from _together(self._take(name, steps, sure_at) for name in steps if steps[name]["name"] in due)
+                ready = [name for name, step in steps.items() if step["line"] == line and step["name"] in due]
+                yield from _together(self._take(name, steps, sure_at) for name in ready)
         for name, step in steps.items():
             roster.end_pass(name, step)
 
@@ -216,6 +225,8 @@ class Controller:
             lost = step["name"] == "tidy" and "unreachable" in (yield from modules.clean(machine))
             steps[name] = next_step.following({**step, "name": None, "then": []} if lost else step, self.settings)
         else:
+            if step["name"] == "reboot" and step["tries_a_kernel"]:
+                yield from modules.boot_once(machine, step["plan"])
             result = results.from_task(step["name"], (yield from self._work(machine, step)))
             steps[name] = yield from self._advance(name, {"turn": step["turn"], "result": result})
         sure_at[name] = self._run.clock.now
@@ -237,16 +248,22 @@ class Controller:
     def _work(self, machine: Machine, step: Answer) -> Step:
         name = step["name"]
         if name in ("check_before", "check_after"):
-            return modules.check(machine, step["baseline"], self.settings["simulate"])
-        if name in ("mitigate", "unmitigate"):
-            return modules.set_eager(machine, name == "mitigate")
+            return modules.check(machine, step["baseline"], self.settings["simulate"], step["eager"])
+        if name in ("mitigate", "keep_eager", "unmitigate"):
+            return modules.set_eager(machine, name != "unmitigate")
         if name in ("install", "roll_back"):
-            return modules.install(machine, self._offered.get(step["version"], step["version"]))
+            return modules.install(machine, self._offered.get(step["version"], step["version"]), step["plan"])
+        if name in ("change", "undo_change"):
+            return modules.flash(machine, "new" if name == "change" else "old")
+        if name == "keep_kernel":
+            return modules.keep_kernel(machine, step["plan"])
+        if name == "stage_job":
+            return modules.stage_job(machine, step["eager"])
         if step["site_tasks"]:
             return modules.site_reboot(machine, step["leftover_steps"]) if name == "reboot" else modules.site(machine)
         if name in ("reboot", "reconnect"):
             return self._reboot(machine, step)
-        others = {"stage_job": modules.stage_job, "job": modules.collect_job, "restart_slurmd": modules.restart_slurmd}
+        others = {"job": modules.collect_job, "restart_slurmd": modules.restart_slurmd}
         return others[name](machine)
 
     def _reboot(self, machine: Machine, step: Answer) -> Step:

@@ -15,7 +15,7 @@ from .run import Run
 from .slurm import Slurm
 from .state import Job
 
-_CHANGES = ("eager", "install", "reboot", "restart_slurmd")
+_CHANGES = ("eager", "install", "flash", "reboot", "restart_slurmd")
 
 
 class Fleet:
@@ -50,7 +50,8 @@ class Fleet:
         kill_at_write: int | None = None,
         **variables: Any,
     ) -> Run:
-        """The playbook is update, abort, status or check. Variables have no prefix: `max_unavailable=2`."""
+        """The playbook is named for its file, or is update. Variables have no prefix: `max_unavailable=2`."""
+        variables.update({"purpose": playbook} if playbook in ("certify", "rollback") else {})
         run = Run(self.clock, controller, kill_at_write)
         self._runs.append(run)
         machines = {name: self.machines[name] for name in limit or self.machines}

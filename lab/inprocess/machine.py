@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Callable
+from typing import Any, Callable
 
 from .clock import Clock
 from .record import Record
 
 OLD_DRIVER = "570.124.04"
+OLD_KERNEL, NEW_KERNEL = "6.1.0-37", "6.1.0-40"
 BOOT_SECONDS = 40
 PROBE_SCRIPT = "#!/bin/sh\nprobe\n"
 FAULTS = {
@@ -34,6 +35,8 @@ FAULTS = {
     "epilog": "the Epilog fails",
     "epilog_hangs": "the Epilog does not end",
 }
+# Only some rollouts meet these.
+_MORE_FAULTS = {"no_hook": "its jobs cannot be given EAGER", "flash_fails": "the site's own change fails half-way"}
 _UNTIL_NEXT_BOOT = ("wedged", "stray_process", "leftover_step")
 
 
@@ -42,7 +45,12 @@ class Machine:
         self.name, self.clock, self.record, self.gpus = name, clock, record, gpus
         self.hostname, self.model = name, "H100"
         self.installed = self.driver = OLD_DRIVER  # on disk, and loaded
-        self.eager = False
+        self.kernel = self.default_kernel = OLD_KERNEL
+        self.next_kernel: str | None = None  # for one boot
+        self.firmware = "old"
+        self.applied: dict[str, Any] | None = None  # the plan, until it is tidied up after
+        self.kept: tuple[str, str | None] | None = None  # the driver and kernel that it has copies of
+        self.eager = self.job_is_eager = False
         self.boot_seconds = BOOT_SECONDS
         self.is_on = self.slurmd_runs = True
         self.boots, self.booted_at = 1, clock.now - 3600
@@ -60,8 +68,8 @@ class Machine:
         return f"{self.name}-boot-{self.boots}"
 
     def set_fault(self, fault: str, driver: str = "") -> None:
-        """The fault shows whenever the loaded version starts with `driver`."""
-        if fault not in FAULTS:
+        """The fault shows whenever the loaded version, the kernel or the firmware starts with `driver`."""
+        if fault not in (*FAULTS, *_MORE_FAULTS):
             raise ValueError(f"no fault is called {fault}")
         self._faults[fault] = driver
 
@@ -71,7 +79,8 @@ class Machine:
             self.clock.after(self.boot_seconds, self._boot)
 
     def has(self, fault: str, driver: str | None = None) -> bool:
-        return fault in self._faults and (driver or self.driver).startswith(self._faults[fault])
+        parts = (driver or self.driver, self.kernel, self.firmware)
+        return fault in self._faults and any(part.startswith(self._faults[fault]) for part in parts)
 
     def repair_all(self) -> None:
         for fault in [fault for fault in self._faults if fault not in self.lasting]:
@@ -92,7 +101,10 @@ class Machine:
         self.clock.after(self.boot_seconds, self._boot)
 
     def _boot(self) -> None:
-        if self.is_on or self.has("no_boot", self.installed):
+        if self.is_on:
+            return
+        self.kernel, self.next_kernel = self.next_kernel or self.default_kernel, None
+        if self.has("no_boot", self.installed):
             return
         self.record.note("node", "boot", self.name, self.installed)
         self.is_on, self.driver, self.boots, self.booted_at = True, self.installed, self.boots + 1, self.clock.now
@@ -120,5 +132,6 @@ class Machine:
         if script != PROBE_SCRIPT:
             return int(script.partition("sleep")[2] or 0)
         if not self.has("job_is_silent"):
-            self.probe_output = not any(map(self.has, ("ddp_lazy", "ddp_broken_in_jobs", "job_hangs")))
+            is_lazy = self.has("ddp_lazy") and not self.job_is_eager
+            self.probe_output = not (is_lazy or self.has("ddp_broken_in_jobs") or self.has("job_hangs"))
         return None if self.has("job_hangs") else 5

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from typing import Any, Callable, Dict, Generator
 
-from .machine import BOOT_SECONDS, PROBE_SCRIPT, Machine
+from .machine import BOOT_SECONDS, NEW_KERNEL, PROBE_SCRIPT, Machine
 
 Result = Dict[str, Any]
 Step = Generator[int, None, Result]
@@ -54,6 +54,7 @@ def info(machine: Machine) -> Result:
         "gpu_model": machine.model,
         "os": "debian12",
         "driver_version": machine.driver,
+        "kernel": machine.kernel,
     }
 
 
@@ -63,26 +64,33 @@ def preflight(machine: Machine) -> Result:
 
 
 @_over_ssh(5)
-def prepare(machine: Machine, target: str, resolved: dict[str, str], offered: dict[str, str]) -> Result:
+def prepare(
+    machine: Machine, target: str, kernel: str | None, resolved: dict[str, str], offered: dict[str, str]
+) -> Result:
     """`offered` is the version that the node's repository has for each branch."""
     machine.record.note("product", "prepare", machine.name, target)
     key = f"debian12/{target}"
     version = target if "." in target else resolved.get(key) or offered.get(target)
+    if target == "previous":
+        version, kernel = machine.kept or (None, None)
     if not version:
         return _result(("version_not_found", f"the repository has no driver {target}"))
+    kernel = kernel and {"latest": resolved.get("debian12/kernel", NEW_KERNEL)}.get(kernel, kernel)
     change = {"name": "nvidia-driver", "from": machine.installed, "to": version}
+    kernels = kernel and {"from": machine.kernel, "to": kernel, "resolution_key": "debian12/kernel"}
     return _result(
         resolution_key=key,
         version=version,
         installed_version=machine.installed,
+        kernel=kernels,
         changes=[change] if version != machine.installed else [],
         can_roll_back=True,
-        plan=change,
+        plan={**change, "kernel": kernels, "is_previous": target == "previous"},
     )
 
 
 @_over_ssh(20)
-def check(machine: Machine, baseline: Result | None, simulated: bool = False) -> Result:
+def check(machine: Machine, baseline: Result | None, simulated: bool = False, eager: bool = False) -> Result:
     machine.record.note("product", "check" if baseline else "baseline", machine.name, machine.driver)
     if machine.has("check_crashes"):
         return {"failed": True, "msg": "MODULE FAILURE"}
@@ -92,13 +100,16 @@ def check(machine: Machine, baseline: Result | None, simulated: bool = False) ->
         ("torch_missing", "there is no torch"): machine.has("no_torch"),
     }
     obstacles = [failure for failure, is_so in in_the_way.items() if is_so]
-    failures = obstacles or [failure for fault, failure in _SEEN_BY_THE_CHECK.items() if machine.has(fault)]
+    faults = [fault for fault in _SEEN_BY_THE_CHECK if machine.has(fault) and not (eager and fault == "ddp_lazy")]
+    failures = obstacles or [_SEEN_BY_THE_CHECK[fault] for fault in faults]
     result = _result(
         *failures,
         probe_ran=not obstacles,
         could_not_run=bool(obstacles),
         regressed=False,
         driver_version=machine.driver,
+        kernel=machine.kernel,
+        loading_mode="EAGER" if eager else "LAZY",
         boot_id=machine.boot_id,
         mitigated=machine.eager,
         simulated=simulated,
@@ -108,6 +119,9 @@ def check(machine: Machine, baseline: Result | None, simulated: bool = False) ->
     for finding in result["findings"] if baseline else ():
         finding["preexisting"] = baseline and finding["code"] in baseline["evidence"]["faults"]
         result["regressed"] |= not finding["preexisting"]
+    if "ddp_lazy" in faults and not obstacles:
+        cause = {"code": "cause_lazy_loading", "severity": "info", "message": "it passes under EAGER"}
+        result["findings"].append({**cause, "action": "", "gpu": None})
     if not failures:
         machine.record.note("node", "passed", machine.name, "check")
     return result
@@ -117,11 +131,16 @@ def check(machine: Machine, baseline: Result | None, simulated: bool = False) ->
 def set_eager(machine: Machine, on: bool) -> Result:
     machine.record.note("product", "eager", machine.name, "on" if on else "off")
     machine.eager = on
-    return _result()
+    return _result(("eager_not_hooked", "jobs do not get EAGER yet")) if on and machine.has("no_hook") else _result()
 
 
 @_over_ssh(30)
-def install(machine: Machine, version: str) -> Result:
+def install(machine: Machine, version: str, plan: Result | None) -> Result:
+    kernel = plan and plan.get("kernel")
+    if plan and version == plan["to"]:
+        machine.applied = plan
+    if plan and kernel:
+        machine.next_kernel, machine.default_kernel = None, kernel["from"]
     if machine.installed == version:
         return _result(changed=False)
     if machine.has("package_lock"):
@@ -132,6 +151,26 @@ def install(machine: Machine, version: str) -> Result:
         return _result(("module_not_built", "the module did not build"), changed=True)
     machine.installed = version
     return _result(changed=True)
+
+
+@_over_ssh(1)
+def boot_once(machine: Machine, plan: Result) -> Result:
+    machine.next_kernel = plan["kernel"]["to"]
+    return _result()
+
+
+@_over_ssh(1)
+def keep_kernel(machine: Machine, plan: Result) -> Result:
+    machine.next_kernel, machine.default_kernel = None, plan["kernel"]["to"]
+    return _result()
+
+
+@_over_ssh(10)
+def flash(machine: Machine, firmware: str) -> Result:
+    """The site's own change, or its undoing."""
+    machine.record.note("product", "flash", machine.name, firmware)
+    machine.firmware = firmware
+    return {"failed": True, "msg": "the flash failed"} if machine.has("flash_fails") else {}
 
 
 @_over_ssh(1)
@@ -183,9 +222,9 @@ def restart_slurmd(machine: Machine) -> Result:
 
 
 @_over_ssh(2)
-def stage_job(machine: Machine) -> Result:
+def stage_job(machine: Machine, eager: bool) -> Result:
     machine.record.note("product", "stage", machine.name)
-    machine.probe_output = None
+    machine.probe_output, machine.job_is_eager = None, eager and machine.eager
     return {"script": PROBE_SCRIPT, "token": "0" * 32}
 
 
@@ -203,4 +242,7 @@ def collect_job(machine: Machine) -> Result:
 @_over_ssh(2)
 def clean(machine: Machine) -> Result:
     machine.record.note("product", "clean", machine.name)
+    plan, machine.applied = machine.applied, None
+    if plan and not plan.get("is_previous") and plan["from"] != plan["to"] == machine.installed:
+        machine.kept = plan["from"], plan.get("kernel") and plan["kernel"]["from"]
     return _result()

@@ -34,7 +34,9 @@ class Observer:
             self._taken.add(node.name)
         elif event.by == "product" and event.kind in ("resume", "unreserve"):
             self._taken.discard(node.name)
-        if event.kind in ("install", "reboot", "check") or (event.kind == "crash" and self._is_under_test(node)):
+        if event.kind in ("install", "flash", "reboot", "check") or (
+            event.kind == "crash" and self._is_under_test(node)
+        ):
             # With no reservation to keep users off the node, the probe cannot run as a job.
             self._owed[node.name] = {"check", "job"} if self._slurm.reserved_now(node.name) else {"check"}
             self._changed.add(node.name)
@@ -47,7 +49,7 @@ class Observer:
         return owed is not None and bool(owed or node.is_closed or not node.responding)
 
     def _judge(self, event: Event, node: Node) -> None:
-        if event.kind in ("install", "reboot") and any(job.by == "user" for job in node.jobs):
+        if event.kind in ("install", "flash", "reboot") and any(job.by == "user" for job in node.jobs):
             self._object(node.name, f"a user's job met our {event.kind}")
         elif event.kind == "cancel" and self._slurm.scheduler.jobs[event.detail].by != "product":
             self._object(node.name, "we cancelled a user's job")

@@ -24,6 +24,7 @@ Kind = Literal[
     "baseline",
     "eager",
     "install",
+    "flash",
     "log_in_to_reboot",
     "reboot",
     "crash",

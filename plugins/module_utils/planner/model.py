@@ -35,6 +35,7 @@ class Node:
     reservation: Span | None = None  # ours
     foreign_reservations: Sequence[Span] = ()
     closed: bool = False  # under a drain that we may adopt: it starts no jobs, and counts once we take it
+    outlasts_a_stop: bool = False  # it waits for other work than the one that is stopped
 
 
 @dataclass(frozen=True)

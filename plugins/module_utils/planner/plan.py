@@ -28,11 +28,15 @@ def _give_back_excess(draft: Draft) -> None:
     """Release what a lowered budget no longer covers, and everything untouched once the rollout is stopped."""
     policy = draft.policy
     for node in drains.draining_latest_first(draft):
-        if policy.stopped or any(budget.room < 0 for budget in draft.budgets[node.name]):
+        if _is_stopped(policy, node) or any(budget.room < 0 for budget in draft.budgets[node.name]):
             draft.release(node)
     for node in draft.reserved_latest_first():
-        if policy.stopped or len(draft.reservations) > policy.max_reserved or draft.overbooked(node):
+        if _is_stopped(policy, node) or len(draft.reservations) > policy.max_reserved or draft.overbooked(node):
             draft.release(node)
+
+
+def _is_stopped(policy: Policy, node: Node) -> bool:
+    return policy.stopped and not node.outlasts_a_stop
 
 
 def _obstacle(draft: Draft, node: Node) -> Obstacle:

@@ -11,7 +11,7 @@ from ..slurm.client import SlurmError
 from . import budgets, machine, select_nodes, slurm_node, waiting
 from .catch_up import catch_up
 from .context import Context
-from .model import Journal, Verdict
+from .model import Journal, Verdict, in_words
 from .slurm_node import SlurmNode
 from .survey import Survey
 
@@ -64,12 +64,16 @@ def holders(journals: Iterable[Journal]) -> dict[str, str]:
 
 
 def _stop_if_too_many_failed(context: Context, survey: Survey) -> None:
+    purpose = context.settings.purpose
     failures = [
-        name for name, journal in survey.journals.items() if journal.failure and survey.rollout.includes(journal)
+        name
+        for name, journal in survey.journals.items()
+        if journal.failure and journal.purpose == purpose and survey.rollout.includes(journal)
     ]
     allowed = budgets.count(context.settings.max_failures, len(survey.gpu_nodes))
-    if len(failures) >= allowed and not survey.rollout.stopped:
-        survey.rollout.stopped = f"the update failed on {', '.join(failures[:5])}"
+    if len(failures) >= allowed and not survey.stopped:
+        what = "certification" if purpose == "certify" else purpose
+        survey.rollout.stop(purpose, f"the {what} failed on {', '.join(failures[:5])}")
 
 
 def _count_idle_gpus(context: Context, survey: Survey) -> None:
@@ -84,7 +88,7 @@ def _count_idle_gpus(context: Context, survey: Survey) -> None:
     for node in emptying:
         idle = (node.gpus - node.gpus_in_use) * seconds
         rollout.idle_gpu_seconds[node.name] = rollout.idle_gpu_seconds.get(node.name, 0) + idle
-    if survey.is_unfinished():
+    if survey.unfinished():
         rollout.polled_at = context.now
 
 
@@ -99,7 +103,8 @@ def _answer_at_once(context: Context, survey: Survey, name: str, target: str | N
             if context.settings.wait
             else _over(Verdict("waiting", cause, "Run again later."))
         )
-    overruled = _over(Verdict("waiting", f"another run has asked for {journal.target} on it", "Run again after that."))
+    asked = f"another run has asked for {in_words(journal.target)} on it"
+    overruled = _over(Verdict("waiting", asked, "Run again after that."))
     same_target = target in (None, journal.target)
     if journal.state in ("in_service", "tidy"):
         return {**_over(journal.verdict), "needs_cleanup": journal.state == "tidy"} if same_target else overruled

@@ -8,7 +8,7 @@ from typing import Any, Mapping, Sequence, TypedDict
 from ..findings import Finding
 from ..slurm.parse import NodeState
 from ..slurm.sbatch import JobRequest
-from . import job_fit, machine, power, probe_job, results, slurm_node
+from . import job_fit, machine, power, probe_job, results, rollback, slurm_node
 from .catch_up import catch_up
 from .context import Context
 from .model import Direction, Journal, Verdict
@@ -34,6 +34,9 @@ class Assignment(TypedDict):
     name: str
     turn: int
     direction: Direction
+    heads_for_the_old: bool
+    eager: bool  # the probe is to run under it
+    tries_a_kernel: bool
     version: str | None
     expected_version: str | None
     gpus: int
@@ -51,7 +54,7 @@ class Journey:
         self.context, self.host = context, host
         self.node = SlurmNode(context, name)
         job_gate = bool(job_fit.reservation_for(context, name))
-        self.site = machine.Site(host.site_install, host.site_after_reboot, job_gate, host.reboot_timeout)
+        self.site = machine.Site(host.accept_eager, host.site_after_reboot, job_gate, host.reboot_timeout)
         self._is_secure = False
 
     @property
@@ -158,12 +161,17 @@ class Journey:
             name=journal.state,
             turn=journal.turn,
             direction=journal.direction,
+            heads_for_the_old=journal.heads_for_the_old,
+            eager=journal.under_eager,
+            tries_a_kernel=journal.change("kernel").is_needed
+            and journal.direction == "forward"
+            and not journal.leaving,
             version=journal.wanted_version,
             expected_version=journal.wanted_version if journal.state == "check_after" else None,
             gpus=journal.gpus,
             seconds=self._seconds(),
-            plan=journal.driver.plan if journal.state == "install" else None,
-            baseline={"evidence": baseline["evidence"]} if journal.state == "check_after" else None,
+            plan=journal.driver.plan if journal.state in ("install", "reboot", "keep_kernel") else None,
+            baseline={"evidence": rollback.baseline(journal)} if journal.state == "check_after" else None,
             token=(journal.result("stage_job") or {}).get("token"),
             leave=journal.leaving,
             leftover_steps=baseline.get("job_steps", []) if adopted else [],
@@ -313,6 +321,6 @@ class Journey:
             **dict.fromkeys(("check_before", "check_after"), host.check_seconds),
             **dict.fromkeys(("reboot", "reconnect"), 2 * host.reboot_timeout),
             **dict.fromkeys(("try_job", "registration", "run_job", "resume"), 0),
-            "install": 2 * host.install_timeout,
+            **dict.fromkeys(("undo_change", "install", "change"), 2 * host.install_timeout),
         }
         return limits.get(self.journal.state, host.slurm_timeout)

@@ -8,14 +8,20 @@ from typing import Callable, Literal, cast
 
 from ..versions import satisfies
 from . import results
-from .model import BEFORE_THE_CHANGE, Journal, State, StepName, Verdict
+from .model import BEFORE_THE_CHANGE, PREVIOUS, Journal, Purpose, State, StepName, Verdict
 from .results import Result, explain, has
 
 MOST_REPEATS = 3  # for one node in one run
-GATE = ("after_reboot", "check_after", "stage_job", "registration", "restart_slurmd", "run_job", "job", "unmitigate")
+GATE = (
+    *("after_reboot", "check_after", "keep_eager", "stage_job", "registration", "restart_slurmd", "run_job", "job"),
+    *("unmitigate", "keep_kernel"),
+)
+_CHANGING = ("undo_change", "install", "change")
+_FIRST_CHANGE: StepName = "undo_change"
 # An install that ends so, having changed nothing, says nothing about the driver.
 _COULD_NOT_BEGIN = ("plan_stale", "package_lock_busy", "copies_missing", "disk_space_low", "package_storage_failed")
 _RUN_AGAIN = "Then run again: it is resumed if it passes."
+_NEEDS_EAGER = "it serves with EAGER, without which DDP fails"
 _AFTER_A_ROLLBACK = "Choose another version, or remove the cause. Then run with driver_update_reset=true."
 
 
@@ -23,22 +29,38 @@ _AFTER_A_ROLLBACK = "Choose another version, or remove the cause. Then run with 
 class Site:
     """What a run's settings say about the journey."""
 
-    installs: bool = False
+    accepts_eager: bool = False
     has_after_reboot_tasks: bool = False
     job_gate: bool = True
     reboot_timeout: int = 1200
 
 
-def _needs_install(journal: Journal, site: Site) -> bool:
+def _needs_mitigation(journal: Journal, _site: Site) -> bool:
+    return journal.purpose != "certify"
+
+
+def _needs_install(journal: Journal, _site: Site) -> bool:
     """Our own transaction also puts the holds in place."""
-    return journal.result("install") is None and bool(journal.changes) and (journal.needs_change or not site.installs)
+    is_begun = journal.direction == "forward" or "install" in journal.results
+    return journal.result("install") is None and is_begun and bool(journal.driver.is_needed or journal.driver.plan)
+
+
+def _needs_site_change(journal: Journal, step: str) -> bool:
+    is_begun = journal.direction == "forward" or journal.has_met_site_change
+    is_its_way = journal.heads_for_the_old == (step == "undo_change")
+    return journal.change("site").is_needed and is_begun and is_its_way and journal.result(step) is None
+
+
+def _may_reboot(journal: Journal) -> bool:
+    """Processes that Slurm could not kill are why a node is adopted, and only a reboot ends them."""
+    return journal.purpose != "certify" or bool(journal.adopted_reason)
 
 
 def _needs_reboot(journal: Journal, _site: Site) -> bool:
     before = journal.results["check_before"]
     at_target = not journal.driver.after or satisfies(before.get("driver_version"), journal.driver.after)
     running_well = before["passed"] and at_target and "first_try" not in journal.results
-    return journal.result("reboot") is None and (journal.needs_change or not running_well)
+    return journal.result("reboot") is None and (journal.needs_change or not running_well) and _may_reboot(journal)
 
 
 def _needs_site_tasks(journal: Journal, site: Site) -> bool:
@@ -51,7 +73,13 @@ def _needs_job(_journal: Journal, site: Site) -> bool:
 
 def _is_mitigated(journal: Journal, _site: Site) -> bool:
     mitigated = "mitigate" in journal.results or journal.results.get("check_after", {}).get("mitigated")
-    return bool(mitigated) and journal.direction == "forward"
+    if journal.purpose == "certify":  # EAGER that the site has given it stays
+        mitigated = journal.mitigated
+    return bool(mitigated) and journal.direction == "forward" and not journal.under_eager
+
+
+def _tries_a_kernel(journal: Journal, _site: Site) -> bool:
+    return journal.change("kernel").is_needed and journal.direction == "forward"
 
 
 @dataclass(frozen=True)
@@ -62,22 +90,38 @@ class Step:
     is_needed: Callable[[Journal, Site], bool] = lambda _journal, _site: True
 
 
-# To undo is to go through the same steps again from install, back to what the node ran before.
+# To undo is to go through the same steps again from undo_change, back to what the node ran before.
 STEPS: dict[str, Step] = {
     "try_job": Step("", "check_before", "give_back"),
-    "check_before": Step("checking it before the update", "install", "mitigate"),
-    "mitigate": Step("giving its jobs CUDA_MODULE_LOADING=EAGER until it is accepted", "install", "install"),
-    "install": Step("installing {version}", "reboot", "undo", _needs_install),
+    "check_before": Step("checking it{before}", "undo_change", "mitigate"),
+    "mitigate": Step(
+        "giving its jobs CUDA_MODULE_LOADING=EAGER until it is accepted",
+        "undo_change",
+        "undo_change",
+        _needs_mitigation,
+    ),
+    "undo_change": Step(
+        "undoing the site's change",
+        "install",
+        "undo",
+        lambda journal, _site: _needs_site_change(journal, "undo_change"),
+    ),
+    "install": Step("installing {version}{kernel}", "change", "undo", _needs_install),
+    "change": Step(
+        "making the site's change", "reboot", "undo", lambda journal, _site: _needs_site_change(journal, "change")
+    ),
     "reboot": Step("rebooting", "after_reboot", "hold", _needs_reboot),
     "after_reboot": Step("", "check_after", "undo", _needs_site_tasks),
     "reconnect": Step("waiting for it to answer", "check_after", "hold"),  # or on to the step that needed it
-    "check_after": Step("checking {version}, without EAGER", "stage_job", "undo"),
+    "check_after": Step("checking {version}, {eager} EAGER", "stage_job", "undo"),
+    "keep_eager": Step("giving its jobs CUDA_MODULE_LOADING=EAGER, to serve that way", "check_after", "hold"),
     "stage_job": Step("", "registration", "hold", _needs_job),
     "registration": Step("", "run_job", "restart_slurmd", _needs_job),
     "restart_slurmd": Step("restarting slurmd, which has not registered properly", "registration", "registration"),
     "run_job": Step("running the probe as a Slurm job", "job", "undo", _needs_job),
     "job": Step("", "unmitigate", "undo", _needs_job),
-    "unmitigate": Step("", "resume", "hold", _is_mitigated),
+    "unmitigate": Step("", "keep_kernel", "hold", _is_mitigated),
+    "keep_kernel": Step("making its kernel the default", "resume", "hold", _tries_a_kernel),
     "resume": Step("resuming it", "tidy", "hold"),
     "hold": Step("", "held", "hold"),
     "give_back": Step("", "in_service", "give_back"),
@@ -110,6 +154,8 @@ def begin_anew(journal: Journal, host: str, target: str, simulated: bool) -> Jou
         failure=journal.failure and journal.target == target,
         blocked_versions=journal.blocked_versions,
         accepted_version=journal.accepted_version if journal.simulated == simulated else None,
+        mitigated=journal.mitigated,
+        earlier_update=journal.last_update,
         events=journal.events if journal.standing != "in_service" or journal.target == target else (),
     )
     if journal.standing == "in_service":
@@ -128,12 +174,36 @@ def _baseline_of_held(journal: Journal) -> Result:
     return {**before, "passed": False, "evidence": {**before["evidence"], "faults": sorted(faults)}}
 
 
+def with_new_hardware(journal: Journal) -> Journal:
+    """A part of a baseline that is empty is not compared."""
+    before = journal.results["check_before"]
+    evidence = {**before["evidence"], "gpus": [], "rates": {}, "infiniband": []}
+    return replace(journal, results={**journal.results, "check_before": {**before, "evidence": evidence}})
+
+
 def prepared(journal: Journal, preflight: Result) -> Journal:
     return replace(journal, results={**journal.results, "preflight": preflight})
 
 
-def reset(journal: Journal) -> Journal:
-    return replace(journal, failure=False, blocked_versions={})
+def reset(journal: Journal, purpose: Purpose) -> Journal:
+    """Only the update's reset lets a node have the update again."""
+    if purpose == "update":
+        return replace(journal, failure=False, blocked_versions={})
+    if purpose != journal.purpose:
+        return journal
+    blocked = {version: verdict for version, verdict in journal.blocked_versions.items() if version != journal.target}
+    return replace(journal, failure=False, blocked_versions=blocked)
+
+
+def keep_from(journal: Journal, target: str) -> Journal:
+    """rollback.yml has been run for it, so a timer must not update it again."""
+    verdict = Verdict("skipped", f"rollback.yml was run to take it off {target}", _AFTER_A_ROLLBACK)
+    return _block(journal, verdict, target, journal.driver.before if journal.driver.is_needed else None)
+
+
+def send_back(journal: Journal, now: int) -> Journal:
+    """A node that is held in the middle of its update goes back when a run next takes it."""
+    return _turned_back(journal, f"it was held ({journal.cause}), and rollback.yml was run", now)
 
 
 def drain(journal: Journal, adopted_reason: str | None) -> Journal:
@@ -162,7 +232,7 @@ def let_go_by_others(journal: Journal, now: int, text: str, verdict: Verdict | N
 def resumed_by_hand(journal: Journal, now: int) -> Journal:
     cause = f"resumed by hand while held ({journal.cause})"
     verdict = Verdict("skipped", cause, "To check it again, run with driver_update_reset=true.")
-    return let_go_by_others(_block(journal, verdict), now, "resumed by hand", verdict)
+    return let_go_by_others(_block_its_target(journal, verdict), now, "resumed by hand", verdict)
 
 
 def tidied(journal: Journal) -> Journal:
@@ -179,25 +249,32 @@ def take(journal: Journal, now: int) -> Journal:
     if journal.state == "hold":
         return _go_to(taken, "hold")
     if not journal.touched:
-        return _go_to(_forget(taken, "try_job", "check_before", "install"), "try_job")
+        return _go_to(_forget(taken, "try_job", "check_before", *_CHANGING), "try_job")
     if journal.state == "held":
         taken = replace(taken, rechecking=not journal.awaits_its_start)
-    taken = _forget(taken, *GATE, "resume", *(step for step in ("install", "reboot") if _must_be_redone(journal, step)))
+    failed = (step for step in (*_CHANGING, "reboot") if _must_be_redone(journal, step))
+    taken = _forget(replace(taken, under_eager=False), *GATE, "resume", *failed)
     if taken.result("reboot"):  # it may have come back late; its boot id will tell
         taken = replace(taken, results={**taken.results, taken.key("reboot"): results.PASSED})
-    return replace(_go_to(taken, "reconnect"), came_from=None, return_to="install")
+    return replace(_go_to(taken, "reconnect"), came_from=None, return_to=_FIRST_CHANGE)
 
 
 def _must_be_redone(journal: Journal, step: str) -> bool:
     result = journal.result(step) or results.PASSED
-    return not result["passed"] and (step == "install" or bool(result.get("busy")))
+    return not result["passed"] and (step in _CHANGING or bool(result.get("busy")))
 
 
 def begin(journal: Journal, now: int, boot_time: int | None) -> Journal:
     """The node has been made sure of. `boot_time` is what Slurm knows now."""
     if journal.began is not None:
         return journal
-    text = STEPS[journal.state].text.format(version=journal.wanted_version)
+    kernel = journal.change("kernel")
+    text = STEPS[journal.state].text.format(
+        version=journal.wanted_version,
+        kernel=f" and kernel {journal.wanted(kernel)}" if kernel.is_needed else "",
+        before="" if journal.purpose == "certify" else f" before the {journal.purpose}",
+        eager="with" if journal.under_eager else "without",
+    )
     journal = replace(note(journal, now, journal.key(journal.state), text) if text else journal, began=now)
     if journal.state == "reboot" and not journal.leaving:
         return replace(journal, old_boot_id=journal.boot_id, old_boot_time=boot_time)
@@ -224,7 +301,7 @@ def finish(journal: Journal, result: Result, site: Site, now: int) -> Journal:
     if not result["passed"]:
         return _after_failure(journal, result, site, now)
     if step == "reconnect":
-        return _enter(_forget(journal, "reconnect"), journal.return_to or "install", site)
+        return _enter(_forget(journal, "reconnect"), journal.return_to or _FIRST_CHANGE, site)
     return _accept(journal, now) if step == "resume" else _enter(journal, STEPS[step].passed, site)
 
 
@@ -256,9 +333,9 @@ def _enter(journal: Journal, state: State, site: Site) -> Journal:
     """The first step from `state` on that the node needs."""
     while not STEPS[state].is_needed(journal, site):
         state = STEPS[state].passed
-    if state == "install":
+    if state in _CHANGING:
         journal = replace(journal, leaving=None)
-    if state in ("install", "reboot"):
+    if state in (*_CHANGING, "reboot"):
         journal = replace(journal, boot_under_test=None)
     if state == "check_after" and not journal.boot_id:  # or a crash under the check could not be told
         return replace(_go_to(journal, "reconnect"), return_to="check_after")
@@ -282,17 +359,19 @@ def _with_its_boot(journal: Journal, result: Result) -> tuple[Journal, Result]:
     if boot_id and boot_id == journal.old_boot_id and journal.result("reboot"):
         if step == "check_after":
             return _forget(journal, "reboot"), results.did_not_reboot()
-        if step == "reconnect" and journal.return_to == "install":  # an earlier run's request never got through
+        if step == "reconnect" and journal.return_to == _FIRST_CHANGE:  # an earlier run's request never got through
             return _forget(journal, "reboot"), result
     return journal, result
 
 
 def _if_it_is_proof(journal: Journal, check: Result) -> Result:
     """The tasks that run the check can be edited, or given other variables."""
-    version = journal.wanted_version
+    version, kernel = journal.wanted_version, journal.wanted(journal.change("kernel"))
+    if kernel and check.get("kernel") != kernel:
+        return results.wrong_kernel(check.get("kernel"), kernel)
     lacks = {
         "the probe did not run": not check.get("probe_ran"),
-        "it ran under EAGER": check.get("loading_mode") == "EAGER",
+        "it ran under EAGER": check.get("loading_mode") == "EAGER" and not journal.under_eager,
         "it was not simulated as the journey is": bool(check.get("simulated")) != journal.simulated,
         "it names no boot": not check.get("boot_id"),
         f"it did not see driver {version}": bool(version) and not satisfies(check.get("driver_version"), version or ""),
@@ -342,18 +421,33 @@ def _after_failure(journal: Journal, result: Result, site: Site, now: int) -> Jo
         following = "hold"
     if following not in ("undo", "hold"):
         return _enter(journal, following, site)
+    return _undo_or_hold(journal, result, following == "undo", site, now)
 
-    if journal.direction == "back":
-        cause = f"{journal.rollback_cause}; back on {journal.driver.before}, {cause}"
-    elif step == "check_after" and result.get("regressed") is False and not result.get("busy"):
-        return _ending(journal, "hold", Verdict("held", f"as before the update, {cause}", f"{action} {_RUN_AGAIN}"))
-    elif following == "undo" and not results.says_nothing(result):
+
+def _undo_or_hold(journal: Journal, result: Result, may_undo: bool, site: Site, now: int) -> Journal:
+    step, (cause, action) = journal.state, explain(result)
+    is_old = step == "check_after" and result.get("regressed") is False and not result.get("busy")
+    is_no_news = is_old or journal.direction == "back" or journal.purpose == "certify"
+    if step == "check_after" and is_no_news and has(result, "cause_lazy_loading") and not journal.under_eager:
+        if site.accepts_eager:
+            return _enter(replace(journal, under_eager=True), "keep_eager", site)
+        action = "It works under EAGER: update it, or set driver_update_accept_eager=true to let it serve that way."
+    if journal.under_eager:
+        cause, is_no_news = f"it fails without EAGER, and with it: {cause}", True
+    elif is_old and journal.direction == "forward" and journal.purpose != "certify":
+        cause = f"as before the update, {cause}"
+    elif journal.direction == "forward" and may_undo and not results.says_nothing(result):
         if journal.needs_change and journal.can_undo:
-            return _roll_back(journal, cause, site, now)
-        if step != "install" and not {"reboot", "first_try"} & set(journal.results):
+            return _enter(_turned_back(journal, f"with {_changes(journal)}, {cause}", now), _FIRST_CHANGE, site)
+        if journal.has_met_site_change and not journal.change("site").can_undo:
+            cause = f"with {_changes(journal)}, {cause}; it was not rolled back, since the site's change has no undo"
+            action = f"Undo it by hand. To have that done next time, set driver_update_undo_tasks. {action}"
+        elif step not in _CHANGING and not {"reboot", "first_try"} & set(journal.results) and _may_reboot(journal):
             journal = replace(journal, results={**journal.results, "first_try": result})
             return _enter(_forget(journal, *GATE), "reboot", site)
-    failure = journal.direction == "back" or not result.get("never_started")
+    if journal.direction == "back":
+        cause = f"{journal.rollback_cause}; back on {journal.driver.before}, {cause}"
+    failure = journal.direction == "back" or not (is_no_news or result.get("never_started"))
     return _ending(journal, "hold", Verdict("held", cause, f"{action} {_RUN_AGAIN}", failure))
 
 
@@ -361,22 +455,32 @@ def _has_changed_nothing(journal: Journal, result: Result) -> bool:
     """And has shown nothing either, so that the node can go back as it was."""
     if journal.state == "install":
         return journal.came_from in BEFORE_THE_CHANGE and not result.get("changed") and has(result, *_COULD_NOT_BEGIN)
-    # Processes that Slurm could not kill are why such a node is adopted: the reboot ends them.
     adopted_for_it = result.get("busy") and journal.adopted_reason
     proves_nothing = result.get("could_not_run") or result.get("crashed")
     return journal.state == "check_before" and bool(proves_nothing) and not adopted_for_it
 
 
-def _roll_back(journal: Journal, cause: str, site: Site, now: int) -> Journal:
-    cause = f"with {journal.driver.after}, {cause}"
-    journal = _block(journal, Verdict("rolled_back", cause, _AFTER_A_ROLLBACK))
+def _changes(journal: Journal) -> str:
+    site = "the site's change" if journal.purpose == "update" else "the site's change undone"
+    words = {"driver": "{}", "kernel": "kernel {}", "site": site}
+    made = (change for change in journal.changes if change.name != "site" or journal.has_met_site_change)
+    return " and ".join(words[change.name].format(change.after) for change in made if change.is_needed)
+
+
+def _turned_back(journal: Journal, cause: str, now: int) -> Journal:
+    journal = _block_its_target(journal, Verdict("rolled_back", cause, _AFTER_A_ROLLBACK))
     journal = replace(journal, direction="back", rollback_cause=cause, failure=True, rechecking=False)
-    return _enter(note(journal, now, "roll_back", f"rolling back: {cause}"), "install", site)
+    return note(journal, now, "roll_back", f"rolling back: {cause}")
 
 
-def _block(journal: Journal, verdict: Verdict) -> Journal:
-    versions = dict.fromkeys(filter(None, (journal.target, journal.driver.after)), verdict)
-    return replace(journal, blocked_versions={**journal.blocked_versions, **versions})
+def _block_its_target(journal: Journal, verdict: Verdict) -> Journal:
+    targets = {"update": (journal.target, journal.driver.after), "rollback": (PREVIOUS,), "certify": ()}
+    return _block(journal, verdict, *targets[journal.purpose])
+
+
+def _block(journal: Journal, verdict: Verdict, *targets: str | None) -> Journal:
+    blocked = dict.fromkeys(filter(None, targets), verdict)
+    return replace(journal, blocked_versions={**journal.blocked_versions, **blocked})
 
 
 def _count(journal: Journal, verdict: Verdict) -> Journal:
@@ -392,7 +496,9 @@ def _accept(journal: Journal, now: int) -> Journal:
     verdict = Verdict("updated" if journal.needs_change else "validated")
     if journal.direction == "back":
         verdict = Verdict("rolled_back", journal.rollback_cause, _AFTER_A_ROLLBACK, failure=True)
+    if journal.under_eager:
+        verdict = replace(verdict, cause="; ".join(filter(None, (verdict.cause, _NEEDS_EAGER))))
     version = (journal.result("check_after") or {})["driver_version"]
     journal = replace(decide(_count(journal, verdict), verdict), state="tidy", accepted_version=version)
-    journal = replace(journal, lease=None, adopted_reason=None, boot_under_test=None)
+    journal = replace(journal, lease=None, adopted_reason=None, boot_under_test=None, mitigated=journal.under_eager)
     return note(journal, now, verdict.outcome, verdict.cause or f"in service on {version}")

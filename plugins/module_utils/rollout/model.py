@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Mapping, Sequence, TypedDict, get_args
 
 from ..planner.model import Standing
@@ -15,17 +15,21 @@ StepName = Literal[
     "try_job",
     "check_before",
     "mitigate",
+    "undo_change",
     "install",
+    "change",
     "reboot",
     "after_reboot",
     "reconnect",
     "check_after",
+    "keep_eager",
     "stage_job",
     "registration",
     "restart_slurmd",
     "run_job",
     "job",
     "unmitigate",
+    "keep_kernel",
     "resume",
     "hold",
     "give_back",
@@ -71,7 +75,7 @@ class Verdict:
 class Change:
     """One thing that the maintenance changes on a node. A node with nothing to change only goes through the gate."""
 
-    name: str
+    name: Literal["driver", "kernel", "site"]
     before: str | None
     after: str | None
     is_needed: bool = False  # the node does not have it yet
@@ -80,14 +84,23 @@ class Change:
     packages: Sequence[Mapping[str, Any]] = ()  # {name, from, to}
 
 
-_NO_DRIVER_CHANGE = Change("driver", None, None)
+@dataclass(frozen=True)
+class Update:
+    """One that a node was accepted with."""
+
+    target: str
+    before: str | None  # the driver
+    after: str | None
+    changed: Sequence[str]  # the names of its changes
+    baseline: Mapping[str, Any]  # the evidence from before it
+    is_undone: bool = False
 
 
 @dataclass(frozen=True)
 class Journal:
     name: str  # in Slurm
     host: str  # in the inventory
-    target: str  # as asked for: a branch or a full version
+    target: str  # RUNNING, PREVIOUS, or as asked for: "580", "580.105.08 with kernel latest"
     simulated: bool = False
 
     # Only machine.py sets the fields from here to the events.
@@ -100,6 +113,7 @@ class Journal:
     tried: int | None = None  # when it last failed to answer in this step
     ending: Verdict | None = None  # what hold or give_back leads to
     rechecking: bool = False  # it was held, and nothing new has been tried on it since
+    under_eager: bool = False  # it failed without EAGER, and is going through the gate with it
 
     outcome: Outcome = "waiting"
     cause: str = ""
@@ -108,6 +122,8 @@ class Journal:
     rollback_cause: str = ""
     blocked_versions: Mapping[str, Verdict] = field(default_factory=dict)  # not to be tried here until a reset
     accepted_version: str | None = None
+    mitigated: bool = False  # it was accepted under EAGER, and serves that way
+    earlier_update: Update | None = None  # the last one before this journey
 
     boot_id: str | None = None  # None if the node may have rebooted since it last gave one
     boot_under_test: str | None = None  # the one in which its check began
@@ -160,9 +176,12 @@ class Journal:
     def verdict(self) -> Verdict:
         return Verdict(self.outcome, self.cause, self.action)
 
+    def change(self, name: Literal["driver", "kernel", "site"]) -> Change:
+        return next((change for change in self.changes if change.name == name), None) or Change(name, None, None)
+
     @property
     def driver(self) -> Change:
-        return next((change for change in self.changes if change.name == "driver"), _NO_DRIVER_CHANGE)
+        return self.change("driver")
 
     @property
     def needs_change(self) -> bool:
@@ -170,11 +189,35 @@ class Journal:
 
     @property
     def can_undo(self) -> bool:
-        return all(change.can_undo for change in self.changes if change.is_needed)
+        begun = (change for change in self.changes if change.name != "site" or self.has_met_site_change)
+        return all(change.can_undo for change in begun if change.is_needed)
+
+    @property
+    def has_met_site_change(self) -> bool:
+        """On its way forward."""
+        return "change" in self.results or "undo_change" in self.results
+
+    @property
+    def heads_for_the_old(self) -> bool:
+        """It is being rolled back, or takes rollback.yml's way forward."""
+        return (self.direction == "back") != (self.purpose == "rollback")
+
+    def wanted(self, change: Change) -> str | None:
+        return change.before if self.direction == "back" else change.after
 
     @property
     def wanted_version(self) -> str | None:
-        return self.driver.before if self.direction == "back" else self.driver.after
+        return self.wanted(self.driver)
+
+    @property
+    def last_update(self) -> Update | None:
+        if self.outcome != "updated":
+            return self.earlier_update
+        if self.purpose == "rollback":
+            return self.earlier_update and replace(self.earlier_update, is_undone=True)
+        changed = [change.name for change in self.changes if change.is_needed]
+        baseline = self.results.get("check_before", {}).get("evidence", {})
+        return Update(self.target, self.driver.before, self.driver.after, changed, baseline)
 
     def key(self, step: str) -> str:
         return f"rollback_{step}" if self.direction == "back" else step
@@ -191,6 +234,8 @@ class Rollout:
     number: int = 1
     started: int = 0
     targets: dict[str, str] = field(default_factory=dict)  # by node
+    target_since: dict[str, int] = field(default_factory=dict)  # by target: when a node was last newly given it
+    certifying_since: int = 0
     proven_kinds: list[str] = field(default_factory=list)
     job_starts: dict[str, bool] = field(default_factory=dict)  # by a job's shape: whether Slurm started the last one
     # These outlast a rollout: the first until a reset, the second for good.
@@ -205,8 +250,21 @@ class Rollout:
     def why_stopped(self, purpose: Purpose) -> str | None:
         return self.stopped if purpose == "update" else self.stopped_others.get(purpose)
 
+    def stop(self, purpose: Purpose, why: str | None) -> None:
+        """With None, let it go on."""
+        if purpose == "update":
+            self.stopped = why
+        elif why:
+            self.stopped_others[purpose] = why
+        else:
+            self.stopped_others.pop(purpose, None)
+
     def includes(self, journal: Journal) -> bool:
-        return self.targets.get(journal.name, journal.target) == journal.target
+        return journal.purpose != "update" or self.targets.get(journal.name, journal.target) == journal.target
+
+
+def in_words(target: str) -> str:
+    return {RUNNING: "a certification", PREVIOUS: "a rollback"}.get(target, f"an update to {target}")
 
 
 def journal_to_record(journal: Journal) -> dict[str, Any]:
@@ -214,6 +272,7 @@ def journal_to_record(journal: Journal) -> dict[str, Any]:
     return {
         **vars(journal),
         "ending": journal.ending and vars(journal.ending),
+        "earlier_update": journal.earlier_update and vars(journal.earlier_update),
         "blocked_versions": {version: vars(verdict) for version, verdict in journal.blocked_versions.items()},
         "changes": [vars(change) for change in journal.changes],
     }
@@ -223,6 +282,7 @@ def journal_from_record(record: Mapping[str, Any]) -> Journal:
     """Raises TypeError if it is not one."""
     typed = {
         "ending": record.get("ending") and Verdict(**record["ending"]),
+        "earlier_update": record.get("earlier_update") and Update(**record["earlier_update"]),
         "blocked_versions": {version: Verdict(**each) for version, each in record.get("blocked_versions", {}).items()},
         "changes": [Change(**change) for change in record.get("changes", ())],
     }

@@ -10,9 +10,9 @@ from ..findings import Finding
 from ..planner.forecast import forecast, left_to_chance
 from ..slurm.parse import NodeState
 from ..versions import satisfies
-from . import job_fit, machine, power, select_nodes, site_reservations, slurm_node
+from . import abort, changes, job_fit, machine, power, select_nodes, site_reservations, slurm_node
 from .context import Context
-from .model import Change, Journal, Verdict
+from .model import Journal, Verdict
 from .results import Result, explain, failed
 from .select_nodes import Selection, selection
 from .settings import NodeSettings, pick
@@ -36,6 +36,8 @@ def admit(context: Context, entries: Sequence[Mapping[str, Any]]) -> dict[str, A
         entry["settings"]["host"]: dict(_admit(context, survey, fitter, entry)) for entry in entries
     }
     context.store.save_rollout(survey.rollout)
+    if context.settings.purpose == "rollback" and survey.rollout.stopped:
+        abort.give_back_untouched(context, survey, ["update"])
     survey.let_sleep()
     wanted = {answer["name"] for answer in answers.values() if answer["todo"]}
     fleet = survey.planner_nodes(wanted, wanted) if context.read_only else []
@@ -71,41 +73,35 @@ def _admit(context: Context, survey: Survey, fitter: job_fit.Fitter, entry: Mapp
         journal, verdict = _judge(context, survey, fitter, journal, host, preflight)
     if verdict is None:
         journal = replace(journal, prepared_at=context.now, prepared_with=host.digest)
+        if journal.purpose == "rollback" and journal.earlier_update:
+            journal = machine.keep_from(journal, journal.earlier_update.target)
+            survey.rollout.stop("update", survey.rollout.stopped or "rollback.yml was run")
+            store.save_rollout(survey.rollout)
         verdict = old.verdict if old.state == "held" else Verdict("waiting", "its turn has not come")
         return selection(store.save(machine.decide(journal, verdict)), todo="carry_on")
-    if old.state == "held" and old.target == host.version:  # it can still be checked as it is
+    if old.state == "held" and old.target == host.target:  # it can still be checked as it is
         return selection(old, todo="carry_on")
     if old.state == "held":
         verdict = Verdict("held", f"{old.cause}; and now {verdict.cause}", verdict.action)
+    elif select_nodes.is_for_others(context, old):
+        return selection(old, verdict)
     elif not select_nodes.is_finished(old, host) or verdict.outcome == "refused":
         store.put(journal)
     return select_nodes.settle(context, survey, old.name, host, verdict)
 
 
 def _describe(journal: Journal, host: NodeSettings, preflight: Mapping[str, Result]) -> Journal:
-    complete = "check" in preflight and (host.site_install or "packages" in preflight)
+    is_ours = journal.purpose == "update" and not host.site_install
+    complete = "check" in preflight and ("packages" in preflight or not is_ours)
     summary = {
         "passed": complete and all(result["passed"] for result in preflight.values()),
         "findings": [finding for result in preflight.values() for finding in result["findings"]],
     }
-    info, packages = preflight["info"], preflight.get("packages")
-    if packages and packages["passed"]:
-        driver = Change(
-            "driver",
-            packages["installed_version"],
-            packages["version"],
-            is_needed=bool(packages["changes"]),
-            can_undo=packages["can_roll_back"] or host.site_rollback,
-            plan=packages["plan"],
-            packages=packages["changes"],
-        )
-    else:
-        loaded = info.get("driver_version")
-        can_undo = host.site_rollback and loaded is not None
-        driver = Change("driver", loaded, host.version, not satisfies(loaded, host.version), can_undo)
-    model = info.get("gpu_model", "")
-    kind = f"{model} on {info.get('os')} {'to' if driver.is_needed else 'at'} {driver.after}"
-    return machine.prepared(replace(journal, changes=[driver], model=model, kind=kind), summary)
+    journal = replace(journal, changes=changes.changes_of(journal, host, preflight))
+    info = preflight["info"]
+    return machine.prepared(
+        replace(journal, model=info.get("gpu_model", ""), kind=changes.kind_of(journal, info)), summary
+    )
 
 
 def _judge(
@@ -122,7 +118,7 @@ def _judge(
         return journal, Verdict("skipped", explain(summary)[0], "Run again when it can be reached.")
     if not summary["passed"]:
         return journal, Verdict("refused", *explain(summary))
-    if journal.standing == "in_service":
+    if journal.standing == "in_service" and journal.purpose == "update":
         runs_accepted = journal.accepted_version is not None and info["driver_version"] == journal.accepted_version
         at_target = not journal.needs_change and satisfies(journal.accepted_version, version)
         if runs_accepted and at_target and not slurm_node.is_closed(node):
@@ -131,8 +127,8 @@ def _judge(
             return journal, journal.blocked_versions[version]
     obstacle = (
         _wrong_machine(node, host, info["hostname"])
-        or _no_way_back(journal, host)
-        or _resolved_otherwise(survey, preflight.get("packages"))
+        or changes.no_way_back(journal, host)
+        or _resolved_otherwise(survey, journal, preflight.get("packages"))
         or _site_obstacle(context, survey, journal)
     )
     if not obstacle and not job_fit.reservation_for(context, journal.name):
@@ -152,22 +148,18 @@ def _wrong_machine(node: NodeState, host: NodeSettings, hostname: str) -> Findin
     return Finding("wrong_machine", "fail", message, "Correct the inventory, or set driver_update_slurm_name for it.")
 
 
-def _no_way_back(journal: Journal, host: NodeSettings) -> Finding | None:
-    if not (host.site_install and journal.needs_change) or journal.can_undo or host.allow_no_rollback:
+def _resolved_otherwise(survey: Survey, journal: Journal, packages: Result | None) -> Finding | None:
+    if not packages or journal.purpose != "update":
         return None
-    message = "no driver is loaded to go back to" if host.site_rollback else "the site gives no rollback tasks"
-    action = "Set driver_update_rollback_tasks, or driver_update_allow_no_rollback=true."
-    return Finding("no_way_back", "fail", message, action)
-
-
-def _resolved_otherwise(survey: Survey, packages: Result | None) -> Finding | None:
-    if not packages:
-        return None
-    fixed = survey.rollout.resolved.setdefault(packages["resolution_key"], packages["version"])
-    if fixed == packages["version"]:
-        return None
-    message = f"its repository gave {packages['version']}, while the rollout has settled on {fixed}"
-    return Finding("version_disagrees", "fail", message, f"Run again: it will then ask for {fixed}.")
+    found, kernel = {packages["resolution_key"]: packages["version"]}, packages.get("kernel")
+    if kernel:
+        found[kernel["resolution_key"]] = kernel["to"]
+    for key, version in found.items():
+        fixed = survey.rollout.resolved.setdefault(key, version)
+        if fixed != version:
+            message = f"its repository gave {version}, while the rollout has settled on {fixed}"
+            return Finding("version_disagrees", "fail", message, f"Run again: it will then ask for {fixed}.")
+    return None
 
 
 def _site_obstacle(context: Context, survey: Survey, journal: Journal) -> Finding | None:

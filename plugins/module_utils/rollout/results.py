@@ -11,7 +11,17 @@ from ..findings import Finding
 
 Result = Dict[str, Any]
 PASSED: Result = {"passed": True, "findings": []}
-_JUDGING = ("preflight", "check", "check_before", "check_after", "job", "mitigate", "unmitigate")
+_JUDGING = (
+    "preflight",
+    "check",
+    "check_before",
+    "check_after",
+    "job",
+    "mitigate",
+    "keep_eager",
+    "unmitigate",
+    "keep_kernel",
+)
 
 
 def failed(finding: Finding, inconclusive: bool = False) -> Result:
@@ -46,6 +56,11 @@ def rebooted_by_itself() -> Result:
 
 def did_not_reboot() -> Result:
     return failed(Finding("wrong_boot", "fail", "it did not reboot", "Find out what keeps it from rebooting."), True)
+
+
+def wrong_kernel(running: str | None, wanted: str) -> Result:
+    message = f"it runs kernel {running}, so {wanted} did not boot, or did not stay up"
+    return failed(Finding("wrong_kernel", "fail", message, "Read its console's log, and the log of the boot before."))
 
 
 def no_proof(lack: str) -> Result:

@@ -39,7 +39,8 @@ class NodeSettings:
     host: str
     slurm_names: Sequence[str]  # what Slurm may call it, the likeliest first
     slurm_name: str | None  # what the site says that Slurm calls it
-    version: str
+    target: str
+    version: str | None  # the driver that an update asks for
     digest: str
     simulate: bool
     user: str | None
@@ -49,9 +50,13 @@ class NodeSettings:
     job_options: Sequence[str]
     site_install: bool
     site_rollback: bool
+    site_change: str | None  # its name
+    site_undo: bool
     site_before_take: bool
     site_after_reboot: bool
     allow_no_rollback: bool
+    accept_eager: bool
+    hardware_changed: bool
     probe_timeout: int
     check_seconds: int  # the longest that a check may take
     install_timeout: int

@@ -136,7 +136,9 @@ class SlurmNode:
             self._store.save(replace(self.journal, reasons=ours))
 
     def drain_for_update(self) -> None:
-        self.drain(f"NVIDIA driver update to {self.journal.driver.after}")
+        version = self.journal.driver.after
+        texts = {"certify": "certifying its GPUs", "rollback": f"NVIDIA driver rollback to {version}"}
+        self.drain(texts.get(self.journal.purpose, f"NVIDIA driver update to {version}"))
 
     def resume(self) -> None:
         node = self.read()

@@ -10,7 +10,7 @@ from ..planner.model import Node, Policy, Span
 from ..slurm.parse import Job, NodeState, Reservation
 from . import budgets, power, site_reservations, slurm_node
 from .context import Context, RolloutError
-from .model import Journal
+from .model import Journal, Purpose
 
 _USUAL_DURATION = 900
 _LONGEST_TIMER_PERIOD = 900
@@ -53,15 +53,20 @@ class Survey:
         if name and not self.site:
             raise RolloutError(f"Slurm has no reservation named '{name}'. Check driver_update_reservation.")
 
-    def is_unfinished(self) -> bool:
-        return any(journal.outcome in ("waiting", "updating") for journal in self.journals.values())
+    @property
+    def stopped(self) -> str | None:
+        """Why runs with this one's purpose start no node."""
+        return self.rollout.why_stopped(self._context.settings.purpose)
+
+    def unfinished(self) -> set[Purpose]:
+        return {journal.purpose for journal in self.journals.values() if journal.outcome in ("waiting", "updating")}
 
     def is_empty(self, name: str) -> bool:
         return not self.jobs[name] and "COMPLETING" not in self.nodes[name].states
 
     def could_start(self, name: str) -> bool:
         """Budgets aside."""
-        return self.is_empty(name) and self.opening == self._context.now and not self.rollout.stopped
+        return self.is_empty(name) and self.opening == self._context.now and not self.stopped
 
     @property
     def opening(self) -> int:
@@ -89,7 +94,8 @@ class Survey:
         if journal.name not in self.nodes or journal.standing != "in_service":
             return journal.name in self.nodes
         now, end = self._context.now, self._window()[1]
-        goes_on = not self.rollout.stopped and (end is None or now + self._context.settings.slot <= end)
+        has_time = end is None or now + self._context.settings.slot <= end
+        goes_on = has_time and not self.rollout.why_stopped(journal.purpose)
         return wanted and journal.state == "waiting" and goes_on and (self.opening == now or journal.name in self.ours)
 
     def last_job(self, name: str) -> Job | None:
@@ -127,6 +133,7 @@ class Survey:
             free_at=last_job.end if last_job else self._context.now,
             reservation=self.ours.get(node.name),
             foreign_reservations=[Span(each.start, each.end) for each in self.foreign[node.name]],
+            outlasts_a_stop=not self.rollout.why_stopped(journal.purpose),
             closed=not out and slurm_node.is_closed(node),
         )
 
@@ -141,6 +148,7 @@ class Survey:
     def policy(self, most_takes: int | None = None) -> Policy:
         settings, size = self._context.settings, len(self.gpu_nodes)
         window_start, window_end = self._window()
+        needs_no_canary = (journal.kind for journal in self.journals.values() if journal.purpose == "certify")
         return Policy(
             max_unavailable=budgets.count(settings.max_unavailable, size),
             max_reserved=budgets.count(settings.max_reserved, size),
@@ -152,7 +160,7 @@ class Survey:
             window_end=window_end,
             may_reserve=settings.use_reservations,
             site_reserved=bool(settings.reservation),
-            proven_kinds=frozenset(self.rollout.proven_kinds),
+            proven_kinds=frozenset(self.rollout.proven_kinds).union(needs_no_canary),
             most_takes=most_takes,
-            stopped=bool(self.rollout.stopped),
+            stopped=bool(self.stopped),
         )

@@ -36,7 +36,7 @@ def check_settings(task: Task) -> dict[str, Any]:
         raise StepError(str(error)) from error
     if purpose == "update" and not task.strategy.endswith(_IN_LOCKSTEP):
         raise StepError(f"This role needs Ansible's default strategy, linear, and the play has {task.strategy}.")
-    if purpose == "update" and not settings["version"]:
+    if purpose == settings["purpose"] == "update" and not settings["version"]:
         raise StepError('driver_update_version is not set. Give a branch like "580", or a full version.')
     if purpose == "update" and settings["simulate_bug"]:
         raise StepError("gpu_check_simulate_bug is for check.yml only: no node could pass with it.")
@@ -78,11 +78,7 @@ def open_rollout(task: Task) -> dict[str, Any]:
     roster = Roster.of(settings, context.CLIARGS.get("forks") or 1, task.fleet["wait"])
     opened = _open(task, roster)
     roster.opened(opened)
-    prepare = {
-        host: {"accepted_version": member.accepted_version or "", "gpus": member.gpus}
-        for host, member in roster.members.items()
-        if member.todo == "prepare"
-    }
+    prepare = {host: member.for_preflight() for host, member in roster.members.items() if member.todo == "prepare"}
     if prepare:
         task.say("fleet", f"preflight on {len(prepare)} of {len(settings)} nodes, while their jobs run")
         reporting.refresh(task, roster)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Iterator, Literal, Mapping
 
 from ...module_utils.rollout import results
+from ...module_utils.rollout.model import PREVIOUS
 from ...module_utils.rollout.results import Result
 from ...module_utils.rollout.settings import NodeSettings
 from . import next_step
@@ -29,6 +30,9 @@ class Member:
     from_version: str | None = None
     to_version: str | None = None
     accepted_version: str | None = None
+    accepted_kernel: str | None = None
+    wanted_version: str | None = None
+    needs_packages: bool = False
     gpus: int = 0
     needs_cleanup: bool = False
     ours: bool = False  # an earlier run left it unfinished
@@ -38,6 +42,19 @@ class Member:
 
     def hear(self, selection: Mapping[str, Any]) -> None:
         vars(self).update((key, value) for key, value in selection.items() if key in vars(self))
+
+    def for_preflight(self) -> dict[str, Any]:
+        return {
+            "accepted_version": self.accepted_version or "",
+            "accepted_kernel": self.accepted_kernel or "",
+            "gpus": self.gpus,
+            "driver": self.wanted_version,
+            "packages": self.needs_packages and (self.settings["version"] or PREVIOUS),
+        }
+
+    def runs_what_was_accepted(self, info: Result) -> bool:
+        has_kernel = self.accepted_kernel in (None, info.get("kernel"))
+        return bool(self.accepted_version) and info.get("driver_version") == self.accepted_version and has_kernel
 
 
 @dataclass
@@ -87,7 +104,7 @@ class Roster:
         entry: dict[str, Any] = {"name": member.name, "settings": member.settings, "since": self.since}
         if member.todo != "prepare":
             return entry if member.todo else None
-        if member.accepted_version and tasks["info"].get("driver_version") == member.accepted_version:
+        if member.runs_what_was_accepted(tasks["info"]):
             if member.needs_cleanup:
                 return entry
             member.todo, member.verdict = None, {"outcome": "current", "cause": "", "action": ""}
@@ -120,7 +137,7 @@ class Roster:
     def poll_request(self) -> dict[str, Any]:
         members = self.members.values()
         return {
-            "attended": {each.name: each.settings["version"] for each in members if each.place == "waiting"},
+            "attended": {each.name: each.settings["target"] for each in members if each.place == "waiting"},
             # A timer comes back for every node. A run that waits wants only those that it attends.
             "wanted": [] if self.waits else [each.name for each in members if each.todo and not each.verdict],
             "coming": [

@@ -13,6 +13,7 @@ from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence
 import yaml
 
 from ...module_utils.gate.site import DCGM_SECONDS
+from ...module_utils.rollout.model import PREVIOUS, RUNNING
 from .command_line import extra_vars_problems, limit_problems, names_given
 from .shapes import unwrapped
 from .values import read_value
@@ -37,7 +38,7 @@ _TWINS = {
     **{f"nvidia_driver_{key}": f"driver_update_{key}" for key in ("version", "source", "flavour", "modules")},
 }
 # They may change without making a preflight stale.
-_PER_RUN = ("reset", "wait", "nodes", "slurm_name", "window_start", "window_end")
+_PER_RUN = ("reset", "wait", "nodes", "slurm_name", "hardware_changed", "window_start", "window_end")
 
 
 class SettingsError(Exception):
@@ -69,6 +70,9 @@ def read_settings(
     addresses = [host, str(render(variables.get("ansible_host", host)))]
     controllers = variables.get("groups", {}).get("slurm_controller") or [None]
     settings["purpose"] = variables.get("_driver_update_purpose", "update")
+    _refuse(_wrong_calls(settings, names_given(extra_vars), variables.get("ansible_limit")))
+    if settings["purpose"] != "update":  # the inventory's are for the update
+        settings.update(version=None, kernel=None)
     return _complete(json.loads(json.dumps(settings)), addresses, controllers[0])
 
 
@@ -133,13 +137,38 @@ def _contradictions(settings: Mapping[str, Any]) -> Iterator[str]:
             yield f"driver_update_job_options has {option}, and driver_update_job_{name} another. Keep one."
 
 
+def _wrong_calls(settings: Mapping[str, Any], typed: set[str], limit: str | None) -> Iterator[str]:
+    playbook = f"{settings['purpose']}.yml"
+    for name in sorted(typed & {"driver_update_version", "driver_update_kernel"}):
+        if settings["purpose"] != "update":
+            yield f"{playbook} takes no {name}. For a version of your choice, use validate_driver_update.yml."
+    if settings["hardware_changed"] and not (limit or settings["nodes"]):
+        yield "driver_update_hardware_changed is for the nodes that were repaired. Name them with -l."
+    if settings["kernel"] and (settings["install_tasks"] or settings["rollback_tasks"]):
+        yield "driver_update_kernel needs our package transaction, which the site's install or rollback tasks replace."
+
+
+def _site_change(file: str | None) -> str | None:
+    """Another content is another change, which every node gets."""
+    return file and f"{Path(file).name} ({hashlib.sha256(Path(file).read_bytes()).hexdigest()[:8]})"
+
+
+def _target(settings: Mapping[str, Any], site_change: str | None) -> str | None:
+    parts = [settings["version"], settings["kernel"] and f"kernel {settings['kernel']}", site_change]
+    return {"certify": RUNNING, "rollback": PREVIOUS}.get(settings["purpose"]) or " with ".join(filter(None, parts))
+
+
 def _complete(settings: dict[str, Any], addresses: list[str], controller: str | None) -> dict[str, Any]:
     short_names = [address.partition(".")[0] for address in addresses if not re.fullmatch(r"[0-9.]+", address)]
     lasting = {key: value for key, value in settings.items() if key not in _PER_RUN}
     simulate = settings["simulate"] or settings["simulate_bug"]
     checks = 3 + len(settings["commands"])  # an earlier run's probe, ours, Slurm's health check and the site's
+    site_change = _site_change(settings["change_tasks"])
     return {
         **settings,
+        "target": _target(settings, site_change),
+        "site_change": site_change,
+        "site_undo": bool(settings["undo_tasks"]),
         "host": addresses[0],
         "slurm_names": [settings["slurm_name"]] if settings["slurm_name"] else [*addresses, *short_names],
         "slurm_host": settings["slurm_host"] or controller,
@@ -154,7 +183,7 @@ def _complete(settings: dict[str, Any], addresses: list[str], controller: str | 
         + settings["settle_timeout"]
         + 300
         + DCGM_SECONDS.get(settings["dcgm_level"], 0),
-        "digest": hashlib.sha256(json.dumps(lasting, sort_keys=True).encode()).hexdigest()[:16],
+        "digest": hashlib.sha256(json.dumps([lasting, site_change], sort_keys=True).encode()).hexdigest()[:16],
     }
 
 

@@ -19,6 +19,7 @@
         expected_version: "{{ ansible_facts.gpufleet_step.expected_version or omit }}"
         expected_gpus: "{{ ansible_facts.gpufleet_step.gpus or omit }}"
         baseline: "{{ ansible_facts.gpufleet_step.baseline or omit }}"
+        eager: "{{ ansible_facts.gpufleet_step.eager or omit }}"
         settle_timeout: "{{ ansible_facts.gpufleet_settings.settle_timeout }}"
         python: "{{ ansible_facts.gpufleet_settings.python }}"
         user: "{{ ansible_facts.gpufleet_settings.user or omit }}"

@@ -1,7 +1,7 @@
 ---
 - name: Apply or remove the mitigation
   gpufleet.driver.slurm_eager:
-    state: "{{ (ansible_facts.gpufleet_step.name == 'mitigate') | ternary('present', 'absent') }}"
+    state: "{{ (ansible_facts.gpufleet_step.name == 'unmitigate') | ternary('absent', 'present') }}"
     slurm_conf: "{{ ansible_facts.gpufleet_settings.slurm_conf or omit }}"
     simulate: "{{ ansible_facts.gpufleet_settings.simulate }}"
   register: _driver_update_result

@@ -1,4 +1,18 @@
 ---
+- name: Keep the new kernel
+  when: ansible_facts.gpufleet_step.name == 'keep_kernel'
+  block:
+    - name: Make it the default
+      gpufleet.driver.driver_packages:
+        state: accepted
+        plan: "{{ ansible_facts.gpufleet_step.plan }}"
+      register: _driver_update_result
+      timeout: "{{ ansible_facts.gpufleet_step.seconds }}"
+      ignore_errors: true # noqa: ignore-errors (a failure is a result)
+
+    - name: Record it
+      ansible.builtin.import_tasks: record.yml
+
 - name: Resume the node
   gpufleet.driver.rollout_node:
     step: resume

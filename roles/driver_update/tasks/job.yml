@@ -6,6 +6,7 @@
       gpufleet.driver.ddp_probe_job:
         state: staged
         expected_gpus: "{{ ansible_facts.gpufleet_step.gpus or omit }}"
+        eager: "{{ ansible_facts.gpufleet_step.eager or omit }}"
         python: "{{ ansible_facts.gpufleet_settings.python }}"
         user: "{{ ansible_facts.gpufleet_settings.user or omit }}"
         devices: "{{ ansible_facts.gpufleet_settings.devices }}"

@@ -19,8 +19,8 @@
     - name: Give its jobs EAGER, if it failed that check
       ansible.builtin.include_tasks: eager.yml
       when: ansible_facts.gpufleet_step.line == 'mitigate'
-    - name: Install the driver
-      ansible.builtin.include_tasks: packages.yml
+    - name: Install the driver, with the kernel and the site's own change if there are any
+      ansible.builtin.include_tasks: change.yml
       when: ansible_facts.gpufleet_step.line == 'install'
     - name: Reboot it
       ansible.builtin.include_tasks: reboot.yml
@@ -31,11 +31,11 @@
     - name: Run the probe as a Slurm job
       ansible.builtin.include_tasks: job.yml
       when: ansible_facts.gpufleet_step.line == 'job'
-    - name: Take EAGER away
+    - name: Take EAGER away, or keep it where the site accepts that
       ansible.builtin.include_tasks: eager.yml
       when: ansible_facts.gpufleet_step.line == 'unmitigate'
-    - name: Roll the driver back, if the node got worse
-      ansible.builtin.include_tasks: packages.yml
+    - name: Roll it all back, if the node got worse
+      ansible.builtin.include_tasks: change.yml
       when: ansible_facts.gpufleet_step.line == 'roll_back'
     - name: Resume it if it has passed, and hold it if not
       ansible.builtin.include_tasks: end.yml

@@ -1,6 +1,8 @@
 ---
 - name: Find out what can be known before the node is taken
   ignore_errors: true # noqa: ignore-errors (a failure is a result, which the Slurm host judges)
+  vars:
+    _driver_update_wanted: "{{ ansible_facts.gpufleet_run.prepare[inventory_hostname] }}"
   block:
     - name: Ask which machine this is, and which driver it runs
       gpufleet.driver.node_info:
@@ -10,8 +12,8 @@
     - name: See whether the checks could run
       gpufleet.driver.gpu_check:
         scope: preflight
-        expected_version: "{{ ansible_facts.gpufleet_settings.version }}"
-        expected_gpus: "{{ ansible_facts.gpufleet_run.prepare[inventory_hostname].gpus or omit }}"
+        expected_version: "{{ _driver_update_wanted.driver or omit }}"
+        expected_gpus: "{{ _driver_update_wanted.gpus or omit }}"
         python: "{{ ansible_facts.gpufleet_settings.python }}"
         user: "{{ ansible_facts.gpufleet_settings.user or omit }}"
         devices: "{{ ansible_facts.gpufleet_settings.devices }}"
@@ -24,12 +26,14 @@
       timeout: "{{ ansible_facts.gpufleet_settings.check_seconds }}"
       when:
         - _driver_update_info.hostname is defined
-        - _driver_update_info.driver_version != ansible_facts.gpufleet_run.prepare[inventory_hostname].accepted_version
+        - _driver_update_info.driver_version != _driver_update_wanted.accepted_version
+          or _driver_update_wanted.accepted_kernel not in ['', _driver_update_info.kernel]
 
     - name: Download the packages for both ways
       gpufleet.driver.driver_packages:
         state: prepared
-        version: "{{ ansible_facts.gpufleet_settings.version }}"
+        version: "{{ _driver_update_wanted.packages }}"
+        kernel: "{{ ansible_facts.gpufleet_settings.kernel or omit }}"
         resolved: "{{ ansible_facts.gpufleet_run.resolved }}"
         source: "{{ ansible_facts.gpufleet_settings.source or omit }}"
         flavour: "{{ ansible_facts.gpufleet_settings.flavour or omit }}"
@@ -42,4 +46,4 @@
       timeout: "{{ 2 * ansible_facts.gpufleet_settings.install_timeout }}"
       when:
         - _driver_update_check.passed | default(false)
-        - not ansible_facts.gpufleet_settings.site_install
+        - _driver_update_wanted.packages is truthy

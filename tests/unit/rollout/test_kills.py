@@ -162,7 +162,10 @@ def test_a_later_run_with_another_target_overrules_a_run_that_waits(fleet):
     first = fleet.start()
     fleet.clock.advance(MINUTE)
     assert fleet.play(version="590").outcomes == ["updated"]
-    assert ("asked for 590" in fleet.finish(first).told[A].cause, fleet.changes(A)) == (True, ["install 590", "reboot"])
+    assert ("an update to 590" in fleet.finish(first).told[A].cause, fleet.changes(A)) == (
+        True,
+        ["install 590", "reboot"],
+    )
 
 
 def test_a_crash_under_the_check_counts_although_the_run_was_killed(fleet):

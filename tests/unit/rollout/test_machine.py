@@ -28,7 +28,9 @@ BUSY = results.from_task("check", fails("node_busy"))
 
 def travel(answers, adopted=None, site=SITE, journal=None, **driver):
     """`answers` has what a step returns beyond a plain pass: always, or in turn if it is a list."""
-    change = Change("driver", "570.1", "580.1", **{"is_needed": True, "can_undo": True, **driver})
+    change = Change(
+        "driver", "570.1", "580.1", **{"is_needed": True, "can_undo": True, "plan": {"of": "ours"}, **driver}
+    )
     journal = machine.take(journal or machine.drain(Journal("n", "n", "580", changes=[change]), adopted), 0)
     taken, boot = [], journal.boot_id or "boot"
     for now in range(1, 60):

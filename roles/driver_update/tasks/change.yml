@@ -2,6 +2,10 @@
 - name: Make sure of the node
   ansible.builtin.import_tasks: confirm.yml
 
+- name: Undo the site's own change
+  ansible.builtin.include_tasks: site.yml
+  when: ansible_facts.gpufleet_step.name == 'undo_change'
+
 - name: Change the packages
   when: ansible_facts.gpufleet_step.name in ['install', 'roll_back'] and not ansible_facts.gpufleet_step.site_tasks
   block:
@@ -20,3 +24,7 @@
 - name: Or run the site's own tasks
   ansible.builtin.include_tasks: site.yml
   when: ansible_facts.gpufleet_step.name in ['install', 'roll_back'] and ansible_facts.gpufleet_step.site_tasks is truthy
+
+- name: Make the site's own change
+  ansible.builtin.include_tasks: site.yml
+  when: ansible_facts.gpufleet_step.name == 'change'

@@ -1,0 +1,3 @@
+---
+- name: Certify the nodes
+  ansible.builtin.import_playbook: gpufleet.driver.certify

@@ -1,0 +1,3 @@
+---
+- name: Roll the last update back
+  ansible.builtin.import_playbook: gpufleet.driver.rollback
