@@ -71,6 +71,7 @@ class Controller:
         host: SlurmHost,
         machines: Mapping[str, Machine],
         *,
+        limit: Sequence[str] = (),
         check_mode: bool = False,
         loses_answers: bool = False,
         forks: int = 5,
@@ -79,10 +80,12 @@ class Controller:
         window_end: int | None = None,
         **variables: Any,
     ) -> None:
-        self._run, self._runs, self._host, self._machines = run, runs, host, machines
+        self._run, self._runs, self._host = run, runs, host
+        self._machines = {name: machines[name] for name in limit or machines}
+        self._everybody = machines  # a run may read a canary that it leaves out
         self._check_mode, self._loses_answers, self._offered = check_mode, loses_answers, offered
         given = json.dumps({"user": "probeuser", **variables}, sort_keys=True)
-        self._settings = {name: _read_settings(name, given) for name in machines}
+        self._settings = {name: _read_settings(name, given) for name in self._machines}
         self.settings = first = next(iter(self._settings.values()))
         self._fleet = {key: first[key] for key in FleetSettings.__dataclass_fields__}
         self._fleet.update(state_dir=str(host.folder), window_start=window_start, window_end=window_end)
@@ -178,6 +181,13 @@ class Controller:
         except _CallFailed as error:
             list(roster.give_up(error))
         roster.passes += 1
+        for canary in roster.to_read:
+            read = yield from modules.read(self._everybody[canary["host"]])
+            with contextlib.suppress(_CallFailed):
+                yield from self._ask(
+                    "judge_soak", {"kind": canary["kind"], "reading": results.from_task("check", read)}
+                )
+        roster.to_read = []
         steps = {name: next_step.from_answer(roster.members[name].answer or {}, self.settings) for name in roster.ready}
         sure_at = dict.fromkeys(steps, self._run.clock.now)
         for line, names in _LINES:
@@ -200,7 +210,7 @@ class Controller:
                 next_poll = self._run.clock.now + self.settings["poll_interval"]
                 if roster.hosts("taken") != taken:
                     yield from self._advance_some()
-            if roster.ready:
+            if roster.ready or roster.to_read:
                 return
             yield min(next_poll - self._run.clock.now, _LONGEST_PAUSE if roster.hosts("taken") else DAY)
 

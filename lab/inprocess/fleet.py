@@ -54,8 +54,8 @@ class Fleet:
         variables.update({"purpose": playbook} if playbook in ("certify", "rollback") else {})
         run = Run(self.clock, controller, kill_at_write)
         self._runs.append(run)
-        machines = {name: self.machines[name] for name in limit or self.machines}
-        player = adapter.Controller(run, self._runs, self.host, machines, **{"version": "580", **variables})
+        variables = {"version": "580", "limit": limit, **variables}
+        player = adapter.Controller(run, self._runs, self.host, self.machines, **variables)
         budget = str(variables.get("max_unavailable", "10%"))
         share = len(self.machines) * int(budget[:-1]) // 100 if budget.endswith("%") else int(budget)
         self._budget = max(self._budget, share)

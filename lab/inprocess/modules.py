@@ -128,6 +128,13 @@ def check(machine: Machine, baseline: Result | None, simulated: bool = False, ea
 
 
 @_over_ssh(2)
+def read(machine: Machine) -> Result:
+    machine.record.note("product", "read", machine.name)
+    faults = [seen for fault, seen in _SEEN_BY_THE_CHECK.items() if machine.has(fault) and fault != "ddp_lazy"]
+    return _result(*faults, boot_id=machine.boot_id)
+
+
+@_over_ssh(2)
 def set_eager(machine: Machine, on: bool) -> Result:
     machine.record.note("product", "eager", machine.name, "on" if on else "off")
     machine.eager = on

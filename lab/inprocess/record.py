@@ -25,6 +25,7 @@ Kind = Literal[
     "eager",
     "install",
     "flash",
+    "read",
     "log_in_to_reboot",
     "reboot",
     "crash",

@@ -14,13 +14,14 @@ options()
 
 
 class ActionModule(StepAction):
-    _VALID_ARGS = frozenset(("step", "purpose"))
+    _VALID_ARGS = frozenset(("step", "purpose", "readings"))
     STEPS: ClassVar[Steps] = {
         "settings": opening.check_settings,
         "select": opening.select_hosts,
         "open": opening.open_rollout,
         "admit": opening.admit,
         "empty": passes.next_pass,
+        "judge_soaks": passes.judge_soaks,
         "close": closing.close,
         "status": closing.status,
         "abort": closing.abort,

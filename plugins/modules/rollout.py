@@ -21,10 +21,14 @@ options:
     description: What to do.
     type: str
     required: true
-    choices: [settings, select, open, admit, empty, close, status, abort]
+    choices: [settings, select, open, admit, empty, judge_soaks, close, status, abort]
   purpose:
     description: For the step C(settings), what they are needed for.
     type: str
+  readings:
+    description: For the step C(judge_soaks), the results of reading the canaries.
+    type: list
+    elements: dict
 """
 
 EXAMPLES = r"""

@@ -6,7 +6,7 @@ import time
 from typing import Any, Callable, Mapping
 
 from ..slurm.client import Slurm, SlurmError
-from . import abort, check_reservation, fleet_pass, kept_evidence, preflight, seen, select_nodes
+from . import abort, check_reservation, fleet_pass, kept_evidence, preflight, seen, select_nodes, soak
 from .context import Context, slurm_of
 from .journey import Journey, Wait
 from .model import Verdict, journal_to_record
@@ -129,6 +129,7 @@ _CALLS: dict[str, Callable[[Context, Any], dict[str, Any]]] = {
     "refuse": lambda context, request: fleet_pass.refuse(context, **request),
     "poll": lambda context, request: fleet_pass.poll(context, **request),
     "abort": lambda context, _request: abort.abort(context),
+    "judge_soak": lambda context, request: soak.judge(context, **request),
     "advance": _advance,
     "advance_some": _advance_some,
     "status": _status,

@@ -8,7 +8,7 @@ from .. import times
 from ..planner.model import Action, Obstacle, Span
 from ..planner.plan import plan
 from ..slurm.client import SlurmError
-from . import budgets, machine, select_nodes, slurm_node, waiting
+from . import budgets, machine, select_nodes, slurm_node, soak, waiting
 from .catch_up import catch_up
 from .context import Context
 from .model import Journal, Verdict, in_words
@@ -36,6 +36,7 @@ def poll(
         context.store.save(machine.tidied(survey.journals[name]))
     catch_up(context, survey)
     _stop_if_too_many_failed(context, survey)
+    soak.watch(context, survey)
     _count_idle_gpus(context, survey)
     context.store.save_rollout(survey.rollout)
 
@@ -53,6 +54,7 @@ def poll(
     survey.let_sleep()
     return {
         "nodes": {name: answers[name] for name in attended},
+        "to_read": soak.to_read(context, survey, [name for name in attended if "wait" in (answers[name] or {})]),
         "changed": bool(decided.actions),
         "fleet": waiting.fleet_line(survey),
         "holders": holders(survey.journals.values()),
@@ -219,7 +221,8 @@ def _answer_after_plan(
     if journal.state == "held":
         verdict = Verdict("held", journal.cause, f"Its update waits: {prospect.cause}. {prospect.action}")
     context.store.save(machine.decide(journal, verdict))
-    return {"wait": prospect.cause, "for": obstacle} if prospect.worth_waiting else _over(verdict)
+    waits_for = "soak" if journal.kind in survey.rollout.soaks else obstacle
+    return {"wait": prospect.cause, "for": waits_for} if prospect.worth_waiting else _over(verdict)
 
 
 def refuse(context: Context, name: str, cause: str, action: str) -> dict[str, Any]:

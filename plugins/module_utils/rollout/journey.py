@@ -8,7 +8,7 @@ from typing import Any, Mapping, Sequence, TypedDict
 from ..findings import Finding
 from ..slurm.parse import NodeState
 from ..slurm.sbatch import JobRequest
-from . import job_fit, machine, power, probe_job, results, rollback, slurm_node
+from . import job_fit, machine, power, probe_job, results, rollback, slurm_node, soak
 from .catch_up import catch_up
 from .context import Context
 from .model import Direction, Journal, Verdict
@@ -80,7 +80,8 @@ class Journey:
             if answer:
                 return answer
         if self.journal.standing == "in_service":
-            power.let_sleep(self.context, self.context.store.rollout(), [self.node.name])
+            rollout = self.context.store.rollout()
+            power.let_sleep(self.context, rollout, {self.node.name} - rollout.soaking)
         return None
 
     def _move(self, told_to: str | None) -> Assignment | Wait | None:
@@ -280,9 +281,8 @@ class Journey:
         if journal.direction == "forward":
             store.drop_logs(journal.name)
             rollout = store.rollout()
-            if rollout.includes(journal) and journal.kind not in rollout.proven_kinds:
-                rollout.proven_kinds.append(journal.kind)
-                store.save_rollout(rollout)
+            soak.prove(self.context, rollout, journal, self.host.devices)
+            store.save_rollout(rollout)
         self.record(PASSED)
 
     def _hold(self) -> Wait | None:

@@ -63,6 +63,15 @@ class Lease(TypedDict):
     until: int
 
 
+class Soak(TypedDict):
+    node: str
+    since: int
+    until: int
+    accepted: Result  # of the check that it passed
+    devices: Sequence[str]  # gpu_check_devices, since the run that reads it may not have its settings
+    tries: int  # to read it
+
+
 @dataclass(frozen=True)
 class Verdict:
     outcome: Outcome
@@ -237,6 +246,7 @@ class Rollout:
     target_since: dict[str, int] = field(default_factory=dict)  # by target: when a node was last newly given it
     certifying_since: int = 0
     proven_kinds: list[str] = field(default_factory=list)
+    soaks: dict[str, Soak] = field(default_factory=dict)  # by kind: a canary that has yet to prove it
     job_starts: dict[str, bool] = field(default_factory=dict)  # by a job's shape: whether Slurm started the last one
     # These outlast a rollout: the first until a reset, the second for good.
     stopped: str | None = None  # why
@@ -258,6 +268,10 @@ class Rollout:
             self.stopped_others[purpose] = why
         else:
             self.stopped_others.pop(purpose, None)
+
+    @property
+    def soaking(self) -> set[str]:
+        return {soak["node"] for soak in self.soaks.values()}
 
     def includes(self, journal: Journal) -> bool:
         return journal.purpose != "update" or self.targets.get(journal.name, journal.target) == journal.target

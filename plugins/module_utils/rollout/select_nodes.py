@@ -77,7 +77,7 @@ def _set_targets(context: Context, survey: Survey, targets: dict[str, str]) -> N
     rollout.target_since.update((target, context.now) for name, target in targets.items() if known.get(name) != target)
     if any(known.get(name, target) != target for name, target in targets.items()):
         rollout.number, rollout.started = rollout.number + 1, context.now
-        rollout.proven_kinds, rollout.job_starts = [], {}
+        rollout.proven_kinds, rollout.soaks, rollout.job_starts = [], {}, {}
     elif not set(known.values()) & set(targets.values()):
         rollout.started = context.now
     rollout.targets = {**known, **targets}

@@ -26,6 +26,7 @@ class FleetSettings:
     power_up: bool
     adoptable_reasons: Sequence[str]
     slot: int
+    soak: int | None
     poll_interval: int
     wait: bool
     reset: bool
@@ -44,6 +45,7 @@ class NodeSettings:
     digest: str
     simulate: bool
     user: str | None
+    devices: Sequence[str]
     job_partition: str | None
     job_account: str | None
     job_qos: str | None

@@ -65,8 +65,14 @@ class Survey:
         return not self.jobs[name] and "COMPLETING" not in self.nodes[name].states
 
     def could_start(self, name: str) -> bool:
-        """Budgets aside."""
+        """Budgets aside. A canary is read as soon as its soak is over, since no node is emptied for long before."""
+        kind = self.journals[name].kind
+        if kind in self.rollout.soaks:
+            return self.is_soak_over(kind) and not self.stopped
         return self.is_empty(name) and self.opening == self._context.now and not self.stopped
+
+    def is_soak_over(self, kind: str) -> bool:
+        return self.rollout.soaks[kind]["until"] <= self._context.now
 
     @property
     def opening(self) -> int:
@@ -91,7 +97,7 @@ class Survey:
 
     def _needs_power(self, journal: Journal, wanted: bool) -> bool:
         """A held node too, since Slurm may drop the drain of a node that it switches off."""
-        if journal.name not in self.nodes or journal.standing != "in_service":
+        if journal.name not in self.nodes or journal.standing != "in_service" or journal.name in self.rollout.soaking:
             return journal.name in self.nodes
         now, end = self._context.now, self._window()[1]
         has_time = end is None or now + self._context.settings.slot <= end
@@ -119,7 +125,8 @@ class Survey:
 
     def _planner_node(self, node: NodeState, journal: Journal, wanted: bool, attended: bool) -> Node:
         last_job = self.last_job(node.name)
-        out = self.is_out(journal)
+        out, soak = self.is_out(journal), self.rollout.soaks.get(journal.kind)
+        not_then = [Span(each.start, each.end) for each in self.foreign[node.name]]
         return Node(
             name=node.name,
             kind=journal.kind,
@@ -128,11 +135,11 @@ class Survey:
             idle_gpus=node.gpus - node.gpus_in_use,
             standing=journal.standing if out else "in_service",
             wanted=wanted,
-            attended=attended and not power.is_asleep(node),
+            attended=attended and not power.is_asleep(node) and not soak,
             empty=self.is_empty(node.name),
             free_at=last_job.end if last_job else self._context.now,
             reservation=self.ours.get(node.name),
-            foreign_reservations=[Span(each.start, each.end) for each in self.foreign[node.name]],
+            foreign_reservations=[*not_then, Span(soak["since"], soak["until"])] if soak else not_then,
             outlasts_a_stop=not self.rollout.why_stopped(journal.purpose),
             closed=not out and slurm_node.is_closed(node),
         )

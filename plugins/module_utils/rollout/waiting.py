@@ -37,6 +37,10 @@ def prospect(
     cause, action = OBSTACLES[obstacle]
     if obstacle in ("window_too_short", "held_budget", "stopped"):
         return Prospect(cause, action, False)
+    soak = survey.rollout.soaks.get(journal.kind)
+    if soak:
+        cause = f"the canary {soak['node']} serves jobs until {times.local(soak['until'])}, and is then read"
+        return Prospect(cause, "Run again after that.", context.settings.wait or survey.is_soak_over(journal.kind))
     theirs = survey.reserved_by_others(journal.name)
     is_long = theirs and journal.standing == "in_service" and theirs.end > survey.opening + context.settings.slot
     if theirs and (is_long or obstacle == "foreign_reservation"):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from typing import Any
 
+from ...module_utils.rollout import results
 from . import next_step, reporting
 from .identity import dead_among
 from .roster import Roster
-from .task import StepError, Task, facts
+from .task import StepError, Task, facts, plain
 
 _POLLS_PER_FLEET_LINE = 20
 _PAUSE_FOR_TAKEN_NODES = 5
@@ -22,6 +24,7 @@ def run_fact(task: Task, roster: Roster, **more: Any) -> dict[str, Any]:
     for_the_tasks = {
         "remaining": roster.hosts("waiting", "taken"),
         "ready": roster.ready,
+        "to_read": roster.to_read,
         "passes_ahead": roster.passes_ahead,
     }
     for_the_actions = {"fleet": task.fleet, "dead_runs": task.dead_runs, "started": task.started}
@@ -31,13 +34,26 @@ def run_fact(task: Task, roster: Roster, **more: Any) -> dict[str, Any]:
 def next_pass(task: Task) -> dict[str, Any]:
     roster = load_roster(task)
     end_pass(task, roster)
-    roster.passes += 1
+    roster.passes, roster.to_read = roster.passes + 1, []
     try:
         changed = _wait(task, roster)
     except StepError as error:
         task.say_all(roster.give_up(error))
         changed = False
     return {**run_fact(task, roster, ready_at=time.time()), "changed": changed}
+
+
+def judge_soaks(task: Task) -> dict[str, Any]:
+    """If the Slurm host cannot be told, a later pass reads the canary again."""
+    for canary, read in zip(task.fact("run")["to_read"], task.arguments["readings"]):
+        reading = results.from_task("check", plain(read))
+        task.say_findings(canary["host"], reading["findings"], ("fail", "warn"), advise=True)
+        with contextlib.suppress(StepError):
+            if task.ask("judge_soak", {"kind": canary["kind"], "reading": reading}, patient=True)["passed"]:
+                task.say(canary["host"], "it has passed its soak")
+        if reading.get("unreachable"):
+            time.sleep(task.fleet["poll_interval"])
+    return {}
 
 
 def end_pass(task: Task, roster: Roster) -> None:
@@ -63,7 +79,7 @@ def _wait(task: Task, roster: Roster) -> bool:
                 _advance(task, roster)
         if has_news or roster.ready:
             has_news = not reporting.refresh(task, roster)
-        if roster.ready:
+        if roster.ready or roster.to_read:
             break
         if roster.hosts("waiting", "taken"):
             pause = max(next_poll - time.monotonic(), 0)

@@ -65,6 +65,7 @@ class Roster:
     since: int = 0
     passes: int = 0
     tidied: list[str] = field(default_factory=list)
+    to_read: list[dict[str, Any]] = field(default_factory=list)  # canaries whose soak is over
     report_due: float = 0
     fleet_line_due: float = 0
 
@@ -148,7 +149,7 @@ class Roster:
         }
 
     def polled(self, reply: Mapping[str, Any]) -> Iterator[Line]:
-        self.tidied = []
+        self.tidied, self.to_read = [], reply["to_read"]
         for host in self.hosts("waiting"):
             member = self.members[host]
             answer = reply["nodes"][member.name]

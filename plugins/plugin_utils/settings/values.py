@@ -18,8 +18,9 @@ from .shapes import as_list, as_mapping, as_text, as_words
 from .times import parse_moment
 
 _LONGEST_DURATION = 86400
+_LONGEST_SOAK = 30 * 86400
 # An empty one must not lift the limit that it was meant to set.
-_LIMITS = ("nodes", "window_start", "window_end", "reservation")
+_LIMITS = ("nodes", "window_start", "window_end", "reservation", "soak")
 _COMMENT = re.compile(r"""^[^"']*\s[#;](?![0-9])""")  # "ticket #12" is none
 _FOR_THE_SHELL = ("commands", "python")
 # They would hide jobs from us, change ours, or change how Slurm prints times.
@@ -64,13 +65,13 @@ def _count(value: object) -> int:
     return int(str(value))
 
 
-def _duration(value: object, minutes_below: int, least: int = 1) -> int:
+def _duration(value: object, minutes_below: int, least: int = 1, most: int = _LONGEST_DURATION) -> int:
     """Slurm reads a bare number as minutes, and Ansible as seconds. A small one could be either."""
     seconds = parse_duration(value)
     if str(value).strip().isdecimal() and 0 < seconds < minutes_below:
         raise ValueError(f"{seconds} needs a unit, as in {seconds}m or {seconds}s.")
-    if not least <= seconds <= _LONGEST_DURATION:
-        raise ValueError(f"{value} is not between {least}s and 24h.")
+    if not least <= seconds <= most:
+        raise ValueError(f"{value} is not between {least}s and {most // 3600}h.")
     return seconds
 
 
@@ -165,6 +166,7 @@ _BY_KEY: dict[str, Callable[[Any], Any]] = {
     "settle_timeout": functools.partial(_duration, minutes_below=60, least=0),
     **dict.fromkeys(("install_timeout", "reboot_timeout"), functools.partial(_duration, minutes_below=300)),
     "slot": functools.partial(_duration, minutes_below=_LONGEST_DURATION // 60 + 1),
+    "soak": functools.partial(_duration, minutes_below=_LONGEST_SOAK, least=0, most=_LONGEST_SOAK),
     "nodes": _nodes,
     "devices": lambda value: parse_devices(_entries(value)),
     "commands": _commands,

@@ -34,6 +34,9 @@ driver_update_max_reserved: "50%"
 # Failed nodes after which no new node starts.
 driver_update_max_failures: 1
 
+# How long a canary serves real jobs before the rest of its kind start, such as `12h`. By default they start at once.
+driver_update_soak: null
+
 # No node starts before this. `"22:00"`, `"Sat 08:00 Europe/Berlin"`, an ISO date or time, `now`, or `4h` from now.
 driver_update_window_start: null
 

@@ -48,6 +48,11 @@ argument_specs:
         type: raw
         default: 1
         description: Failed nodes after which no new node starts.
+      driver_update_soak:
+        type: raw
+        description: >-
+          How long a canary serves real jobs before the rest of its kind start, such as `12h`. By default they start at
+          once.
       driver_update_window_start:
         type: raw
         description: >-

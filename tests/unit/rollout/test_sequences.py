@@ -5,8 +5,11 @@ from ansible_collections.gpufleet.driver.plugins.module_utils.rollout import bud
 
 from lab.inprocess.sequences import failure_of
 
+# In these a killed slurmctld puts our locks back on a node that we had released.
+_AMNESIA = (4753, 6493)
 
-@pytest.mark.parametrize("seed", range(200))
+
+@pytest.mark.parametrize("seed", [*range(200), *_AMNESIA])
 def test_a_sequence_keeps_every_promise(seed):
     failure = failure_of(seed)
     assert failure is None, failure
