@@ -80,6 +80,8 @@ def show_series(series: Series) -> None:
     for device, name, reference, values in series.rates():
         shares = (f"{value / reference:4.0%}" for value in (min(values), statistics.median(values), max(values)))
         print(f"  {device:<17} {name:<20} baseline {reference:<9g} least, median, most: {' '.join(shares)}")
+    for how, count in series.loopbacks().items():
+        print(f"  {count} x the all-reduce through the network adapters {how}")
     for found, count in series.findings():
         print(f"  {count} x {found['severity']} {found['code']} {found['gpu'] or ''}: {found['message']}")
         if found["severity"] == "fail":
@@ -103,7 +105,9 @@ def meets_targets(layouts: list[Series], torchrun: list[float], runs: int) -> bo
             print(f"The DDP step alone under torchrun takes {spread(torchrun[1:])}, {ratio:.2f}x the whole check")
         else:
             print("torchrun was not timed")
-        if len(gpus) == 1 and "H100" in gpus[0]["name"]:
+        if layouts[0].baseline["evidence"]["nic"]:
+            print("The check's time includes a second start of the probe, for the network adapters")
+        elif len(gpus) == 1 and "H100" in gpus[0]["name"]:
             met.append(verdict(f"{ours:.2f} s on one H100", f"{H100_SECONDS} s", ours <= H100_SECONDS))
     return all(met)
 

@@ -15,6 +15,16 @@ Result = Dict[str, Any]
 _LAST_WORDS_SECONDS = 10  # for a check that has run out of time to say so
 
 
+def _describe(loopback: dict[str, Any]) -> str:
+    if not loopback:
+        return "did not run. It needs an active RDMA adapter"
+    shares = ", ".join(f"{share:.0%}" for share in loopback["gpudirect"].values())
+    limit = loopback["memlock"]
+    memlock = "unknown" if limit is None else "unlimited" if limit < 0 else f"{limit >> 10} KiB"
+    ended = "failed" if loopback["problem"] else "ran"
+    return f"{ended} over {loopback['transport'] or 'no network'}; GPUDirect RDMA by GPU: {shares}; memlock {memlock}"
+
+
 @dataclass
 class Series:
     title: str
@@ -51,6 +61,10 @@ class Series:
                 values = [table[device][name] for table in tables if name in table.get(device, {})]
                 if values:
                     yield names.get(device, device), name, reference, values
+
+    def loopbacks(self) -> Counter[str]:
+        """How the all-reduce through the network adapters went, and in how many checks."""
+        return Counter(_describe(result["evidence"]["nic"]) for result in (self.baseline, *self.results))
 
     def findings(self) -> Iterator[tuple[dict[str, Any], int]]:
         """One of each kind, and the number of checks that had it."""

@@ -12,7 +12,7 @@ from typing import Any
 
 
 def make_the_probe_quick() -> None:
-    """Small sizes, and a clock that gives every device the same rates, or one device half of them."""
+    """Small sizes, and a clock that gives every device the same rates, or one device or the adapters half of them."""
     stress: Any = sys.modules.get("gpufleet_probe.stress")
     if stress and not os.environ.get("CUDA_ON_CPU_FULL_SIZE"):
         small = {"matrix": 256, "tile": 64, "copy": 1 << 16, "upload": 1 << 16, "all_reduce": 1 << 14}
@@ -21,9 +21,16 @@ def make_the_probe_quick() -> None:
 
         def clock() -> float:
             is_slow = str(stress.torch.cuda.current_device()) == os.environ.get("CUDA_ON_CPU_SLOW_DEVICE")
+            is_slow |= os.environ.get("CUDA_ON_CPU_FAULT") == "nic_slow" and "NCCL_HOSTID" in os.environ
             return next(ticks) * (2 if is_slow else 1)
 
         stress.time = types.SimpleNamespace(perf_counter=clock)
+
+
+def import_for_all_ranks() -> None:
+    """Our operators need what the stage through the adapters does without. In a rank, that would look like a stall."""
+    if "cpu_kernels" in sys.modules and os.environ.get("NCCL_SHM_DISABLE") == "1":
+        importlib.import_module("torch._dynamo")
 
 
 class AfterTorch(importlib.machinery.PathFinder):
@@ -37,4 +44,4 @@ class AfterTorch(importlib.machinery.PathFinder):
 
 
 sys.meta_path.insert(0, AfterTorch)
-os.register_at_fork(after_in_child=make_the_probe_quick)
+os.register_at_fork(before=import_for_all_ranks, after_in_child=make_the_probe_quick)

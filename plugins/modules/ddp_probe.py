@@ -11,6 +11,7 @@ version_added: 0.1.0
 description:
   - Reads the GPUs, runs one rank on each under LAZY loading, and reads them again. The ranks check collectives, train a
     step, sweep the memory, multiply matrices with a known answer and measure rates.
+  - On a node with RDMA adapters, an all-reduce also goes through them. With no baseline, that is only recorded.
   - When DDP fails, retries find out why. A retry never passes a node.
   - It does not start on a node with Slurm jobs or other GPU processes, and never falls back to the CPU.
   - A sick node is a result. The module fails only when it is called wrongly.
@@ -58,6 +59,17 @@ ranks:
   type: list
   elements: dict
   sample: [{rank: 0, device: "cuda:0", stage: done, params: 34, loss: 1.02, loading_mode: LAZY, error: null}]
+rates:
+  description: The best of each rate, by GPU UUID and for the C(node).
+  returned: always
+  type: dict
+  version_added: 0.3.0
+nic:
+  description: How the all-reduce through the network adapters went. It is empty if that stage did not run.
+  returned: always
+  type: dict
+  sample: {transport: IB, gpudirect: {GPU-5c1f: 1.0}, loading_mode: LAZY, memlock: -1, problem: null}
+  version_added: 0.3.0
 log:
   description: What the ranks printed, cut to 32,000 characters.
   returned: always
@@ -77,7 +89,10 @@ def main() -> None:
         module.fail_json(msg=str(error))
     result = verdict.to_dict()
     module.exit_json(
-        changed=False, ranks=verdict.outcome.ranks, **{key: result[key] for key in ("passed", "findings", "log")}
+        changed=False,
+        ranks=verdict.outcome.ranks,
+        **{key: result[key] for key in ("passed", "findings", "log")},
+        **{key: result["evidence"][key] for key in ("rates", "nic")},
     )
 
 

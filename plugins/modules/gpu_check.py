@@ -11,6 +11,8 @@ version_added: 0.1.0
 description:
   - The whole gate in one call. It does the work of M(gpufleet.driver.gpu_info) and M(gpufleet.driver.ddp_probe), runs
     the site's own checks, and compares the node with its baseline.
+  - On a node with RDMA adapters, an all-reduce also goes through them. It fails the node only if it worked in the
+    O(baseline).
   - A sick node is a result. The module fails only when it is called wrongly.
 author: The gpufleet.driver maintainers (@gpufleet)
 extends_documentation_fragment: gpufleet.driver.probe
@@ -135,7 +137,10 @@ loading_mode:
   type: str
   sample: LAZY
 evidence:
-  description: What a later check compares with, among it C(gpus), and C(rates) by GPU UUID and for the C(node).
+  description:
+    - What a later check compares with, among it C(gpus), and C(rates) by GPU UUID and for the C(node).
+    - C(nic) has the C(transport) of the all-reduce through the network adapters and, in C(gpudirect), each GPU's share
+      of connections with GPUDirect RDMA. It is empty if that stage did not run.
   returned: always
   type: dict
 nvidia_smi:

@@ -13,6 +13,7 @@ from ..gpu.judge_links import LEAST_SPEED_SHARE
 from ..gpu.reading import Reading
 from ..gpu.smi import Gpu
 from ..gpu.smi_settings import DEFAULT
+from ..probe.nic import load_loopback
 from ..probe.rates import Table
 from . import baseline_setup
 
@@ -59,6 +60,7 @@ class Evidence:
     imex_channels: int = 0
     imex_channels_at_boot: bool = True
     cdi: dict[str, dict[str, Any]] = field(default_factory=dict)
+    nic: dict[str, Any] = field(default_factory=dict)
 
 
 def evidence_of(reading: Reading) -> Evidence:
@@ -85,6 +87,7 @@ def load_baseline(result: dict[str, Any] | None) -> Evidence | None:
         evidence = Evidence(**result["evidence"])
         whole = _is_whole(evidence)
         load_files(evidence.cdi)
+        load_loopback(evidence.nic)
         evidence.rates = {device: {k: float(v) for k, v in row.items()} for device, row in evidence.rates.items()}
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise BaselineError(f"baseline is not a result of gpu_check from this release ({error!r}).") from error

@@ -7,7 +7,7 @@ import math
 import os
 import re
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Iterator
 
 from .. import storage, versions
@@ -22,10 +22,13 @@ from ..probe import command, trust
 from ..probe.devices import gpus_for_jobs, gpus_to_probe, is_display_adapter, judge_names
 from ..probe.layout import Seat, plan_groups, seats_of
 from ..probe.payload.protocol import boot_id
+from ..probe.rates import NODE
+from ..probe.report import shorten
 from ..probe.session import Options, Outcome, Session
 from . import slurmd
 from .baseline import Evidence, compare, compare_gpus, evidence_of
 from .faults import faults_of, preexisting
+from .nic_stage import run_nic_stage
 from .occupants import find_occupants
 from .site import SiteChecks, run_site_checks
 
@@ -65,7 +68,7 @@ class Verdict:
         evidence = evidence_of(self.reading)
         evidence.rates, evidence.torch = outcome.rates.table, outcome.torch
         evidence.simulated, evidence.faults = self.request.probe.simulate, faults_of(findings)
-        evidence.probe_finished = outcome.finished
+        evidence.probe_finished, evidence.nic = outcome.finished, outcome.nic
         old = preexisting(findings, baseline) if baseline else set()
         return {
             "passed": not failures,
@@ -82,7 +85,7 @@ class Verdict:
             "simulated": self.request.probe.simulate,
             "loading_mode": outcome.loading_mode if outcome.ran else None,
             "evidence": asdict(evidence),
-            "log": outcome.log,
+            "log": shorten(outcome.log.strip()),
             "nvidia_smi": _CLOCK_TABLES.sub("", self.reading.answer.stdout)[:_CAPTURE_LENGTH],
         }
 
@@ -186,7 +189,7 @@ def _check(request: Request) -> Verdict:
         return Verdict(request, before, found + own, outcome)
 
     after = read_node(request)  # the sweep has touched the memory, so ECC now means something
-    latest = [*own, *judge_node(request, after), *_judge_change(before, after)]
+    latest = [*own, *judge_node(request, after), *_judge_change(before, after, outcome)]
     # A failure stands even if it has gone by now, except that an idle link may only have shed lanes.
     told = {(one.code, one.gpu, one.subject) for one in latest}
     gone = [one for one in found if (one.code, one.gpu, one.subject) not in told and one.code != "pcie_narrowed"]
@@ -199,10 +202,10 @@ def _fabric_is_starting(request: Request, outcome: Outcome) -> bool:
     return failures == {"fabric_not_ready"} and request.baseline is not None and request.baseline.probe_finished
 
 
-def _judge_change(before: Reading, after: Reading) -> Iterator[Finding]:
+def _judge_change(before: Reading, after: Reading, outcome: Outcome) -> Iterator[Finding]:
     """What the probe's own load did to the node."""
     if before.log and after.log:
-        yield from judge_own_xids(before.log, after.log)
+        yield from judge_own_xids(replace(before.log, events=before.log.events + outcome.excused_events), after.log)
     if before.capture and not after.smi_found:
         yield finding("nvidia_smi_missing", "nvidia-smi was there before the probe, and is not now.")
     if after.capture:
@@ -224,8 +227,10 @@ def _probe(request: Request, reading: Reading) -> Outcome:
     session = Session(options, command.find_user(options.user))
     outcome = session.run(groups, earlier.rates, earlier.torch)
     outcome.findings += notes
-    if request.baseline and not earlier.rates and passed(outcome.findings):
-        outcome.findings.append(finding("not_measured", "Rates were not compared with the baseline, which lacks them."))
+    if request.baseline and set(earlier.rates) <= {NODE} and passed(outcome.findings):
+        message = "The GPUs' rates were not compared with the baseline, which lacks them."
+        outcome.findings.append(finding("not_measured", message))
+    run_nic_stage(session, groups, reading, request.baseline)
     if options.simulate:
         outcome.findings.append(finding("simulated", "The probe ran on the CPU, and says nothing about any GPU."))
     return outcome

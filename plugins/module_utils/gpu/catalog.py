@@ -127,6 +127,11 @@ CATALOG: dict[str, tuple[Severity, str]] = {
     "job_left_nothing": ("fail", "See what became of the job with sacct and in slurmd's log."),
     "rate_dropped": ("fail", "Suspect the driver. Compare clocks and power limits with those before."),
     "rate_lagging": ("fail", "Check its cooling, power limit and slot."),
+    # Through the network adapters
+    "rdma_lost": ("fail", "Check that the adapters' modules loaded, and read NCCL's NET lines in the probe's log."),
+    "gpudirect_lost": ("fail", "Load nvidia_peermem, or use the open kernel module for DMA-BUF. Suspect the driver."),
+    "nic_wrong": ("fail", "Keep jobs off the node. Suspect the driver, then PCIe's relaxed ordering."),
+    "nic_failed": ("fail", "Read the probe's log, and check the fabric, ACS and the IOMMU. Else suspect the driver."),
     # Why DDP failed
     "cause_lazy_loading": ("info", "Give jobs EAGER with eager.yml until the driver is updated."),
     "cause_peer_to_peer": ("info", "Check ACS and the IOMMU. A fix made with setpci is lost at each reboot."),

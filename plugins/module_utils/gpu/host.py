@@ -51,7 +51,12 @@ class Host:
     fabric_manager_running: bool = False
     peermem: bool = False
     infiniband: list[str] = field(default_factory=list)  # active ports
+    slingshot: bool = False  # its adapters, unlike those for InfiniBand, RoCE and EFA, have no such ports
     mounts: list[str] = field(default_factory=list)
+
+    @property
+    def has_rdma(self) -> bool:
+        return bool(self.infiniband) or self.slingshot
 
     @property
     def has_switches(self) -> bool:
@@ -99,6 +104,7 @@ def read_host() -> Host:
             for port in ROOT.glob("sys/class/infiniband/*/ports/*")
             if read_text(port / "state").endswith(" ACTIVE")
         ),
+        slingshot=any(ROOT.glob("sys/class/cxi/cxi*")),
         mounts=network_mounts(read_text("proc/mounts")),
     )
     host.fabric_manager_running = host.has_switches and any(processes_named("nv-fabricmanager"))

@@ -66,6 +66,12 @@ def take_reading(timeout: float, nvidia_smi: str = SMI, log_file: str | None = N
     return reading
 
 
+def read_log(timeout: float) -> kernel_log.KernelLog | None:
+    reading = Reading()
+    _read_log(reading, lambda *argv: process.run(argv, timeout, env=tool_environment()), None)
+    return reading.log
+
+
 def _capture(reading: Reading, ask: Callable[..., process.Result]) -> None:
     reading.answer, reading.capture = ask("-q", "-x"), None
     if reading.answer.rc is not None:

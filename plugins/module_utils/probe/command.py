@@ -99,7 +99,7 @@ def launch(python: str, user: pwd.struct_passwd | None, plan: Plan) -> Report:
         interrupt=lambda: plan.ranks > 0 and watch(),
     )
     scratch.sweep(user.pw_uid if user else os.geteuid())
-    report = parse_report(result.stdout + result.stderr, plan.token, plan.ranks)
+    report = parse_report(result.stdout + result.stderr, plan.token, plan.ranks, plan.nic)
     report.interrupted, report.timed_out, report.exit_code = watch.seen, result.timed_out, result.rc
     if not result.ok:
         report.exit_problem = result.explain() if result.rc is None else f"exited {result.rc}"

@@ -9,7 +9,7 @@ from ..findings import Finding
 from ..gpu.catalog import finding
 from .layout import Group, Seat
 from .nccl_warnings import judge_warnings
-from .payload.protocol import STARTED_EARLY, Plan
+from .payload.protocol import NIC_RATE, NIC_STAGE, STARTED_EARLY, Plan
 from .report import Progress, Report
 
 PARAMETER_TENSORS = 34
@@ -36,7 +36,7 @@ _LOCAL_STAGES = {
     "host_to_device": "host_to_device_failed",
 }
 _WRONG_RESULTS = {
-    **dict.fromkeys(("all_gather", "all_reduce", "all_reduce_rate"), "collective_wrong"),
+    **dict.fromkeys(("all_gather", "all_reduce", "all_reduce_rate", NIC_STAGE), "collective_wrong"),
     **dict.fromkeys(("training_step", "weights"), "training_wrong"),
 }
 _SYMPATHY = ("python_failed", "torch_unusable", "probe_incomplete", "ddp_failed")
@@ -123,7 +123,7 @@ def _evidence(report: Report, plan: Plan, group: Group) -> Iterator[Finding]:
     for number, (rank, seat) in enumerate(zip(report.ranks, group.seats)):
         facts = rank.facts
         lacking = [name for name in _required_rates(plan) if name not in rank.rates]
-        if facts.get("params") != PARAMETER_TENSORS or "loss" not in facts:
+        if not plan.nic and (facts.get("params") != PARAMETER_TENSORS or "loss" not in facts):
             lacking.append(f"a training step on {PARAMETER_TENSORS} parameters")
         if not plan.simulate and not facts.get("device", "").startswith("cuda:"):
             lacking.append("a CUDA device")
@@ -150,6 +150,8 @@ def _evidence(report: Report, plan: Plan, group: Group) -> Iterator[Finding]:
 
 
 def _required_rates(plan: Plan) -> tuple[str, ...]:
+    if plan.nic:
+        return (NIC_RATE,)
     if not plan.stress:
         return ()
     return LOCAL_RATES if plan.alone or plan.ranks == 1 else (*LOCAL_RATES, ALL_REDUCE_RATE)

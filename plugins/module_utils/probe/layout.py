@@ -51,6 +51,16 @@ def seats_of(gpus: list[Gpu]) -> list[Seat]:
     return seats
 
 
+def nic_group(groups: list[Group], gpus: list[Gpu]) -> Group | None:
+    """A rank on each whole GPU. An all-reduce needs two, so an only GPU gets both, if it allows that."""
+    seats = list(dict.fromkeys(seat for group in groups if not group.alone for seat in group.seats))
+    if len(seats) == 1 and not any(
+        gpu.compute_mode == "Exclusive_Process" and gpu.bus_id == seats[0].gpu for gpu in gpus
+    ):
+        seats *= 2
+    return Group(seats) if len(seats) > 1 else None
+
+
 def plan_groups(gpus: list[Gpu], ranks: int | None, least: int, simulate: bool) -> tuple[list[Group], list[Finding]]:
     """Whole GPUs train together, on `ranks` ranks or at `least` so many. MIG slices cannot reach each other."""
     seats = seats_of(gpus)

@@ -10,12 +10,14 @@ from ..findings import Finding
 from ..gpu.catalog import finding
 from .judge import ALL_REDUCE_RATE, LOCAL_RATES
 from .layout import Group, Seat
+from .payload.protocol import NIC_RATE
 from .report import Report
 
 Table = Dict[str, Dict[str, float]]  # device, or NODE, to rate to value
 NODE = "node"
 # The least share of the reference that passes. Every baseline floor is above a half, so a halved rate always fails.
 BASELINE_FLOORS = {"matmul_tflop_s": 0.75, "memory_gb_s": 0.8, "host_to_device_gb_s": 0.65, ALL_REDUCE_RATE: 0.65}
+BASELINE_FLOORS[NIC_RATE] = 0.55  # the switches also carry other nodes' jobs
 # GPUs of one node may sit behind different switches and sockets, so their host links differ by design.
 NEIGHBOUR_FLOORS = {"matmul_tflop_s": 0.7, "memory_gb_s": 0.7, "host_to_device_gb_s": 0.4}
 # A shared CPU is noisy. The fastest of many short runs stays well above this; gloo's all-reduce does not.
@@ -34,7 +36,7 @@ class Rates:
             device = seat.device or f"rank {number}"
             self.seats[device] = seat
             for name, value in rank.rates.items():
-                row = self.table.setdefault(NODE if name == ALL_REDUCE_RATE else device, {})
+                row = self.table.setdefault(NODE if name in (ALL_REDUCE_RATE, NIC_RATE) else device, {})
                 row[name] = max(row.get(name, 0.0), float(f"{value:.4g}"))
 
     def judge(self, baseline: Table, simulate: bool) -> Iterator[Finding]:

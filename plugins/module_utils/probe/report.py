@@ -8,6 +8,7 @@ import signal
 from dataclasses import dataclass, field
 from typing import Any
 
+from .nccl_network import INFO, Network
 from .payload.protocol import DONE, marker
 
 LOG_LIMIT = 32_000  # characters
@@ -15,7 +16,7 @@ LINE_LIMIT = 1000
 _KILLED = {code for number in (signal.SIGKILL, signal.SIGTERM) for code in (-number, 128 + number)}
 _FACT_TYPES: dict[str, type] = {
     **dict.fromkeys(("boot_id", "torch", "cuda", "kernels", "libcuda", "device", "uuid", "pci", "loading_mode"), str),
-    **dict.fromkeys(("params", "total_bytes", "free_bytes", "swept_bytes"), int),
+    **dict.fromkeys(("params", "total_bytes", "free_bytes", "swept_bytes", "memlock"), int),
     "loss": float,
     "rates": dict,
     "devices": list,
@@ -53,6 +54,7 @@ class Report:
     ranks: list[Progress]
     ended: str | None = None  # reported, failed or hung
     warnings: list[str] = field(default_factory=list)
+    network: Network = field(default_factory=Network)
     garbled: bool = False
     log: str = ""
     exit_code: int | None = None  # of the whole command, as a shell gives it or as minus its signal
@@ -81,12 +83,14 @@ def shorten(log: str, limit: int = LOG_LIMIT) -> str:
     return f"{log[: limit // 2]}\n[... {len(log) - limit} characters left out ...]\n{log[-limit // 2 :]}"
 
 
-def parse_report(text: str, token: str, ranks: int) -> Report:
+def parse_report(text: str, token: str, ranks: int, nic: bool = False) -> Report:
+    """With `nic`, NCCL was asked for INFO lines. Most are kept out of the log, which they would fill."""
     report = Report(Progress(), [Progress() for _rank in range(ranks)])
     lines = []
     for whole in text.split("\n"):
         line, is_event, event = whole.partition(marker(token))
-        if line.strip():
+        is_detail = nic and INFO in line and not report.network.read(line[:LINE_LIMIT])
+        if line.strip() and not is_detail:
             lines.append(line[:LINE_LIMIT])
         # Once the watch has ended the ranks are being killed, which NCCL may remark on.
         if "NCCL WARN" in line and report.ended is None:

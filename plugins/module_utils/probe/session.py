@@ -10,12 +10,13 @@ from typing import Any, Iterator
 
 from ..findings import Finding, passed
 from ..gpu.catalog import ENVIRONMENT_FAULTS, finding
+from ..gpu.kernel_log import Event
 from . import command
 from .judge import judge_probe
 from .layout import Group
 from .payload.protocol import DONE, Plan
 from .rates import Rates, Table
-from .report import Report, shorten
+from .report import Report
 
 MEASUREMENTS = 3
 STARTS_IF_KILLED = 3
@@ -49,6 +50,8 @@ class Outcome:
     rates: Rates = field(default_factory=Rates)
     torch: str | None = None
     log: str = ""
+    nic: dict[str, Any] = field(default_factory=dict)  # a Loopback, if that stage ran
+    excused_events: list[Event] = field(default_factory=list)  # in the kernel log, and not to count as the probe's
 
     @property
     def ran(self) -> bool:
@@ -73,13 +76,18 @@ class Outcome:
             self.ranks.append({**summary, **rank.facts})
 
 
+def _stall_seconds(options: Options) -> float:
+    return max(
+        options.timeout * STALL_SHARE, LEAST_SIMULATED_STALL_SECONDS if options.simulate else LEAST_STALL_SECONDS
+    )
+
+
 def make_plan(options: Options, user: pwd.struct_passwd | None, group: Group, timeout: float) -> Plan:
-    least_stall = LEAST_SIMULATED_STALL_SECONDS if options.simulate else LEAST_STALL_SECONDS
     return Plan(
         token=secrets.token_hex(16),
         ranks=len(group.seats),
         timeout=timeout,
-        stall=max(options.timeout * STALL_SHARE, least_stall),
+        stall=_stall_seconds(options),
         environment=dict(command.ENVIRONMENT),
         devices=group.devices,
         cards={seat.device: seat.gpu for seat in group.seats if seat.device and seat.gpu},
@@ -115,19 +123,22 @@ class Session:
                 outcome.findings.append(finding("not_measured", message))
                 baseline = {}
             outcome.findings += self._judge_rates(groups, baseline)
-        outcome.log = shorten(outcome.log.strip())
         return outcome
 
     def _time_left(self) -> float:
         return self.deadline - time.monotonic()
 
+    def has_time_for_a_hang(self) -> bool:
+        """With less, a start that is only short of time could not be told from one that hangs."""
+        return self._time_left() >= min(_stall_seconds(self.options), self.options.timeout / 2)
+
     def start(
-        self, group: Group, why: str = "", stress: bool = True, **environment: str
+        self, group: Group, why: str = "", stress: bool = True, *, nic: bool = False, **environment: str
     ) -> tuple[Report, list[Finding]]:
         """A start that was killed, and had found nothing wrong until then, is repeated."""
         for _start in range(STARTS_IF_KILLED):
             plan = make_plan(self.options, self.user, group, max(self._time_left(), LEAST_START_SECONDS))
-            plan.stress = stress
+            plan.stress, plan.nic = stress and not nic, nic
             plan.environment.update(environment)
             report = command.launch(self.options.python, self.user, plan)
             self.outcome.log += f"\n--- {why} ---\n{report.log}" if why else f"\n{report.log}"
@@ -165,7 +176,7 @@ class Session:
             if self._time_left() < LEAST_START_SECONDS:
                 yield finding("cause_unknown", f"No time was left to retry {how}.")
                 return
-            report, found = self.start(trial, f"diagnosis: retrying {how}", stress, **environment)
+            report, found = self.start(trial, f"diagnosis: retrying {how}", stress, nic=False, **environment)
             if report.interrupted:
                 yield from found
                 return

@@ -5,12 +5,16 @@ from __future__ import annotations
 import json
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
 
 import pytest
-from ansible_collections.gpufleet.driver.plugins.module_utils.gate import job
+from ansible_collections.gpufleet.driver.plugins.module_utils.gate import job, nic_stage
+from ansible_collections.gpufleet.driver.plugins.module_utils.gate.baseline import Evidence
+from ansible_collections.gpufleet.driver.plugins.module_utils.gpu.reading import Reading
+from ansible_collections.gpufleet.driver.plugins.module_utils.probe import session as sessions
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.layout import Group, Seat
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.rates import Rates
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.session import Options, Session
@@ -107,6 +111,72 @@ def test_the_sites_network_settings_do_not_reach_nccl(node, no_shared_memory, ke
     assert {f"NCCL_{setting}" for setting in forced.split()} <= set(log.splitlines())
 
 
+@pytest.fixture(scope="session")
+def adapter_baselines():
+    return []
+
+
+@pytest.fixture
+def over_adapters(node, python, adapter_baselines):
+    """The evidence of a node with the incident's fault, which is taken once."""
+    node.write("sys/class/infiniband/mlx5_0/ports/1/state", "4: ACTIVE")
+    if not adapter_baselines:
+        adapter_baselines.append(node.check(python=python(NIC="IB", FAULT="ddp_lazy")))
+    return adapter_baselines[0]
+
+
+def only_the_nic_stage(python, baseline):
+    """As after a probe that has passed."""
+    session = Session(Options(python, timeout=120), None)
+    session.outcome.ranks, session.outcome.torch = [{"stage": "done"}] * 2, baseline["evidence"]["torch"]
+    group = Group([Seat(uuid(index), bus(index)) for index in range(2)])
+    nic_stage.run_nic_stage(session, [group], Reading(), Evidence(**baseline["evidence"]))
+    return session.outcome
+
+
+def test_the_adapters_are_compared_across_the_cure_of_the_incident(node, python, over_adapters):
+    assert (codes(over_adapters), over_adapters["evidence"]["nic"]["loading_mode"]) == ({"ddp_failed"}, "EAGER")
+    limits = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (4096, limits[1]))  # too little for the stand-in's adapter
+    try:
+        result = node.check(python=python(NIC="IB"), baseline=over_adapters)
+    finally:
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, limits)
+    assert result["passed"], result
+    seen, rates = result["evidence"]["nic"], result["evidence"]["rates"]["node"]
+    assert (seen["transport"], seen["gpudirect"], seen["problem"]) == ("IB", {uuid(0): 1, uuid(1): 1}, None)
+    assert rates["nic_all_reduce_gb_s"] == over_adapters["evidence"]["rates"]["node"]["nic_all_reduce_gb_s"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "code", "words"),
+    [
+        ("nic_sockets", "rdma_lost", "falls back to Socket, and used IB"),
+        ("nic_no_gpudirect", "gpudirect_lost", "0% of its network connections"),
+        ("nic_wrong_sum", "nic_wrong", "got 1 of 4096 sums wrong"),
+        ("nic_error", "nic_failed", "ibv_reg_mr failed with error Bad address"),
+        ("nic_hang", "nic_failed", "hung: rank 0 at stage nic_all_reduce"),
+        ("nic_slow", "rate_dropped", "50% of"),
+    ],
+)
+def test_adapters_that_no_longer_work_fail(python, over_adapters, monkeypatch, fault, code, words):
+    monkeypatch.setattr(nic_stage, "MEASUREMENTS", 1)
+    if fault == "nic_hang":
+        monkeypatch.setattr(sessions, "_stall_seconds", lambda _options: 5)
+    outcome = only_the_nic_stage(python(NIC="IB", FAULT=fault), over_adapters)
+    assert [(found.code, words in found.message) for found in outcome.findings] == [(code, True)], outcome
+
+
+def test_the_sites_network_settings_reach_the_stage_through_the_adapters(node):
+    node.write("site/torch/__init__.py", "import os\nprint(*map('='.join, os.environ.items()), sep='\\n')")
+    site = "NCCL_NET=gIB NCCL_IB_HCA=mlx5 NCCL_SOCKET_IFNAME=ib0"
+    python = f"{site} NCCL_P2P_DISABLE=0 NCCL_DEBUG=WARN PYTHONPATH={node.root}/site {sys.executable}"
+    report, _found = Session(Options(python), None).start(Group([Seat()] * 2), nic=True)
+    forced = "NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1 NCCL_DEBUG=INFO"
+    assert set(f"{site} {forced}".split()) <= set(report.log.splitlines())
+    assert not re.search("NCCL_(IB_DISABLE|NET_PLUGIN)", report.log)
+
+
 def test_a_wrong_libcuda_is_named(node, python, built):
     node.set_gpus({})
     result = node.check(python=python(INIT_ERROR=803))
@@ -169,6 +239,7 @@ def test_the_trial_for_gpu_owners_runs_both_layouts(python):
     assert done.returncode == 0, done.stdout + done.stderr
     for layout in ("one rank for each GPU", "two ranks on one GPU"):
         assert f"0 false alarms in 2 checks with {layout}" in done.stdout
+    assert done.stdout.count("3 x the all-reduce through the network adapters") == 2
     assert "x the whole check" in done.stdout, done.stderr
     assert (done.stdout.count("matmul_tflop_s"), done.stdout.count("all_reduce_gb_s")) == (3, 2)
 

@@ -24,6 +24,17 @@ GRACE_SECONDS = 2.0  # after one rank fails, for the others to say what they saw
 REAP_SECONDS = 30.0
 POLL_SECONDS = 0.05
 _PR_SET_PDEATHSIG = 1
+# Close every way between two GPUs but the adapters. NCCL reads these once in a process, so the stage has its own ranks.
+_THROUGH_THE_ADAPTERS = {
+    "NCCL_P2P_DISABLE": "1",
+    "NCCL_SHM_DISABLE": "1",
+    "NCCL_NVLS_ENABLE": "0",
+    "NCCL_PXN_DISABLE": "1",  # each GPU uses an adapter itself, and not through a neighbour
+    "NCCL_COLLNET_ENABLE": "0",  # summing in the switches takes what other nodes' jobs need
+    "FI_EFA_ENABLE_SHM_TRANSFER": "0",  # libfabric's own short cut within a node
+    "NCCL_DEBUG": "INFO",  # only the log tells the transport
+    "NCCL_DEBUG_SUBSYS": "INIT",
+}
 
 
 def main(plan_text: str) -> NoReturn:
@@ -55,7 +66,7 @@ def _launch(plan: Plan, folder: Path, deadline: float, tell: Callable[..., None]
 
     tell(facts=worker.describe_torch(plan))
     if plan.simulate or not 0 < plan.ranks <= len(os.sched_getaffinity(0)):
-        worker.import_what_ddp_will()  # with a core each, ranks do this while their GPUs start
+        worker.import_what_ddp_will(plan)  # with a core each, ranks do this while their GPUs start
     signal.alarm(0)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     if not plan.ranks and not plan.simulate:
@@ -114,7 +125,11 @@ def _set_environment(plan: Plan, folder: Path) -> None:
         GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo",
         PYTORCH_NVML_BASED_CUDA_CHECK="1",  # lets an import ask for GPUs without starting CUDA
         TORCHINDUCTOR_CACHE_DIR=str(folder),  # its default is a guessable name in /tmp
+        NCCL_RAS_ENABLE="0",  # it listens on a fixed port, and warns if it cannot
     )
+    if plan.nic:
+        os.environ.update(_THROUGH_THE_ADAPTERS)
+        return
     # Within one node the verdict must not hang on the fabric, on a plugin or on a memlock limit. These beat nccl.conf.
     os.environ.update(
         NCCL_NET="Socket",
@@ -122,7 +137,6 @@ def _set_environment(plan: Plan, folder: Path) -> None:
         NCCL_IB_DISABLE="1",
         NCCL_OOB_NET_ENABLE="0",
         NCCL_SOCKET_IFNAME="lo",
-        NCCL_RAS_ENABLE="0",  # it listens on a fixed port, and warns if it cannot
         # Without shared memory, the network is the only way between GPUs that have no peer-to-peer access.
         NCCL_NET_DISABLE_INTRA="0" if os.environ.get("NCCL_SHM_DISABLE") == "1" else "1",
     )

@@ -11,6 +11,8 @@ from typing import Any
 
 ERROR_LIMIT = 600  # characters; an event must fit one atomic write to a pipe
 DONE = "done"
+NIC_STAGE = "nic_all_reduce"
+NIC_RATE = "nic_all_reduce_gb_s"
 STARTED_EARLY = "this Python has started CUDA before the probe could fork its ranks"
 
 
@@ -26,6 +28,7 @@ class Plan:
     in_job: bool = False  # the job's CUDA_VISIBLE_DEVICES replaces `devices`
     alone: bool = False  # each rank is a group of its own, and sees only its own device
     stress: bool = True
+    nic: bool = False  # only an all-reduce through the network adapters, with the site's network settings
     simulate: bool = False
     simulate_bug: bool = False
     bytecode: str | None = None

@@ -6,12 +6,13 @@ import contextlib
 import fcntl
 import importlib
 import os
+import resource
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
 from . import ddp_poc, libcuda
-from .protocol import DONE, STARTED_EARLY, Plan, describe
+from .protocol import DONE, NIC_RATE, NIC_STAGE, STARTED_EARLY, Plan, describe
 from .stress import Stress
 
 with contextlib.suppress(ImportError):  # ansible-test has no torch. The launcher has already imported it
@@ -54,8 +55,8 @@ def describe_cuda() -> dict[str, Any]:
     return {"libcuda": libcuda.loaded_path(), "kernels": torch._C._cuda_getArchFlags() or ""}
 
 
-def import_what_ddp_will() -> None:
-    if torch_release() >= (2, 1):
+def import_what_ddp_will(plan: Plan) -> None:
+    if torch_release() >= (2, 1) and not plan.nic:
         importlib.import_module("torch._dynamo")
 
 
@@ -76,12 +77,16 @@ def run(plan: Plan, number: int, folder: Path, report: Callable[..., None]) -> N
             _open_gpu(plan, number, index, report)
         store = dist.FileStore(str(folder / f"store-{number if plan.alone else 'all'}"), rank.world)
         # The launcher's deadline comes first, and names the stage; torch's own would only abort.
-        trained = ddp_poc.prove_ddp(rank, store, 2 * plan.timeout)
-        report(facts=trained)
-        if trained["params"]:
-            if plan.stress:
-                _stress(rank, folder, _card_of(plan, number), report)
-            ddp_poc.say(f"[rank {rank.number}] done.")
+        patience = 2 * plan.timeout
+        if plan.nic:
+            _through_the_adapters(rank, store, patience, report)
+        else:
+            trained = ddp_poc.prove_ddp(rank, store, patience)
+            report(facts=trained)
+            if trained["params"]:
+                if plan.stress:
+                    _stress(rank, folder, _card_of(plan, number), report)
+                ddp_poc.say(f"[rank {rank.number}] done.")
         report(stage=DONE)
     except Exception as error:
         ddp_poc.say_failure(rank, error)
@@ -93,18 +98,30 @@ def _open_gpu(plan: Plan, number: int, index: int, report: Callable[..., None]) 
         raise RuntimeError(STARTED_EARLY)
     if plan.alone:
         os.environ["CUDA_VISIBLE_DEVICES"] = plan.devices[number]
-    elif plan.ranks > len(plan.devices):
-        os.environ["NCCL_HOSTID"] = f"rank-{number}"  # NCCL lets two ranks share a GPU only as separate hosts
-        os.environ["NCCL_MNNVL_ENABLE"] = "0"  # between which it would want IMEX
+    elif plan.nic or plan.ranks > len(plan.devices):
+        # As separate hosts, two ranks may share a GPU, and NCCL's rules against the network within a host do not apply.
+        os.environ["NCCL_HOSTID"] = f"rank-{number}"
+        os.environ["NCCL_MNNVL_ENABLE"] = "0"  # between hosts it would take NVLink, and want IMEX
     cuda = libcuda.load()
     report(facts={"libcuda": libcuda.loaded_path()})
     # The driver works without the GIL and the thread touches nothing of torch, so the import is free meanwhile.
     with ThreadPoolExecutor(1) as pool:
         opening = pool.submit(libcuda.open_context, cuda, index)
-        import_what_ddp_will()
+        import_what_ddp_will(plan)
         facts = opening.result()
     report(facts=facts)
     libcuda.move_near(facts["pci"])
+
+
+def _through_the_adapters(rank: ddp_poc.Rank, store: dist.Store, timeout: float, report: Callable[..., None]) -> None:
+    report(facts={"memlock": resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]})
+    ddp_poc.open_device(rank)
+    ddp_poc.join_group(rank, store, timeout)
+    rank.enter(NIC_STAGE)
+    stress = Stress(rank)
+    rate = stress.all_reduce_rate()
+    ddp_poc.check_all_reduce(rank, rows=stress.sizes.all_reduce // 1024)  # again, now that the buffers hold old data
+    report(facts={"rates": {NIC_RATE: rate}})
 
 
 def _card_of(plan: Plan, number: int) -> str:

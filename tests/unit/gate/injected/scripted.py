@@ -1,6 +1,7 @@
 """Stands in for the site's Python: answers a plan as a healthy probe would, except where its script says otherwise.
 
-A script may hold `say` (text to print), `run` (a shell command), `exit`, `launcher` (its facts), and `ranks`:
+A script may hold `say` (text to print), `run` (a shell command), `exit`, `launcher` (its facts), `via` (the
+end of NCCL's line for each connection), and `ranks`:
 for a rank's number, or "all", the `facts`, `rates` and last event that replace the healthy ones.
 """
 
@@ -27,6 +28,11 @@ os.system(script.get("run", ":"))
 for number in range(plan["ranks"]):
     changes = dict(script.get("ranks", {}).get(str(number), script.get("ranks", {}).get("all", {})))
     rates = {"matmul_tflop_s": 700.0, "memory_gb_s": 3000.0, "host_to_device_gb_s": 50.0, "all_reduce_gb_s": 300.0}
+    if plan["nic"]:
+        rates = {"nic_all_reduce_gb_s": 40.0}
+        via, peer = changes.pop("via", script.get("via", "NET/IB/0/GDRDMA")), (number + 1) % plan["ranks"]
+        print(f"node:7:7 [0] NCCL INFO Channel 00/0 : {number}[0] -> {peer}[1] [send] via {via}")
+        print(f"node:7:7 [0] NCCL INFO Channel 00/0 : {peer}[1] -> {number}[0] [receive] via {via}")
     facts = {
         "device": f"cuda:{number}",
         "uuid": plan["devices"][number % len(plan["devices"])] if plan["devices"] else None,
