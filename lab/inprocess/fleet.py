@@ -15,7 +15,7 @@ from .run import Run
 from .slurm import Slurm
 from .state import Job
 
-_CHANGES = ("eager", "install", "reboot", "restart_slurmd")
+_CHANGES = ("eager", "install", "flash", "reboot", "restart_slurmd")
 
 
 class Fleet:
@@ -50,11 +50,12 @@ class Fleet:
         kill_at_write: int | None = None,
         **variables: Any,
     ) -> Run:
-        """The playbook is update, abort, status or check. Variables have no prefix: `max_unavailable=2`."""
+        """The playbook is named for its file, or is update. Variables have no prefix: `max_unavailable=2`."""
+        variables.update({"purpose": playbook} if playbook in ("certify", "rollback") else {})
         run = Run(self.clock, controller, kill_at_write)
         self._runs.append(run)
-        machines = {name: self.machines[name] for name in limit or self.machines}
-        player = adapter.Controller(run, self._runs, self.host, machines, **{"version": "580", **variables})
+        variables = {"version": "580", "limit": limit, **variables}
+        player = adapter.Controller(run, self._runs, self.host, self.machines, **variables)
         budget = str(variables.get("max_unavailable", "10%"))
         share = len(self.machines) * int(budget[:-1]) // 100 if budget.endswith("%") else int(budget)
         self._budget = max(self._budget, share)

@@ -24,6 +24,8 @@ Kind = Literal[
     "baseline",
     "eager",
     "install",
+    "flash",
+    "read",
     "log_in_to_reboot",
     "reboot",
     "crash",

@@ -175,7 +175,7 @@ def _about(
         "outcome": node and node.outcome,
         "from_version": node and node.driver.before,
         "version": node.accepted_version if node and node.outcome not in ("held", *_FOUND_BY_EACH_RUN) else None,
-        "mitigated": bool(getattr(node, "mitigated", False)),
+        "mitigated": bool(node and node.mitigated),
         "cause": node.cause if node else "",
         "action": node.action if node else "",
     }

@@ -10,7 +10,7 @@ from ..planner.model import Node, Policy, Span
 from ..slurm.parse import Job, NodeState, Reservation
 from . import budgets, power, site_reservations, slurm_node
 from .context import Context, RolloutError
-from .model import Journal
+from .model import Journal, Purpose
 
 _USUAL_DURATION = 900
 _LONGEST_TIMER_PERIOD = 900
@@ -53,15 +53,26 @@ class Survey:
         if name and not self.site:
             raise RolloutError(f"Slurm has no reservation named '{name}'. Check driver_update_reservation.")
 
-    def is_unfinished(self) -> bool:
-        return any(journal.outcome in ("waiting", "updating") for journal in self.journals.values())
+    @property
+    def stopped(self) -> str | None:
+        """Why runs with this one's purpose start no node."""
+        return self.rollout.why_stopped(self._context.settings.purpose)
+
+    def unfinished(self) -> set[Purpose]:
+        return {journal.purpose for journal in self.journals.values() if journal.outcome in ("waiting", "updating")}
 
     def is_empty(self, name: str) -> bool:
         return not self.jobs[name] and "COMPLETING" not in self.nodes[name].states
 
     def could_start(self, name: str) -> bool:
-        """Budgets aside."""
-        return self.is_empty(name) and self.opening == self._context.now and not self.rollout.stopped
+        """Budgets aside. A canary is read as soon as its soak is over, since no node is emptied for long before."""
+        kind = self.journals[name].kind
+        if kind in self.rollout.soaks:
+            return self.is_soak_over(kind) and not self.stopped
+        return self.is_empty(name) and self.opening == self._context.now and not self.stopped
+
+    def is_soak_over(self, kind: str) -> bool:
+        return self.rollout.soaks[kind]["until"] <= self._context.now
 
     @property
     def opening(self) -> int:
@@ -86,10 +97,11 @@ class Survey:
 
     def _needs_power(self, journal: Journal, wanted: bool) -> bool:
         """A held node too, since Slurm may drop the drain of a node that it switches off."""
-        if journal.name not in self.nodes or journal.standing != "in_service":
+        if journal.name not in self.nodes or journal.standing != "in_service" or journal.name in self.rollout.soaking:
             return journal.name in self.nodes
         now, end = self._context.now, self._window()[1]
-        goes_on = not self.rollout.stopped and (end is None or now + self._context.settings.slot <= end)
+        has_time = end is None or now + self._context.settings.slot <= end
+        goes_on = has_time and not self.rollout.why_stopped(journal.purpose)
         return wanted and journal.state == "waiting" and goes_on and (self.opening == now or journal.name in self.ours)
 
     def last_job(self, name: str) -> Job | None:
@@ -113,7 +125,8 @@ class Survey:
 
     def _planner_node(self, node: NodeState, journal: Journal, wanted: bool, attended: bool) -> Node:
         last_job = self.last_job(node.name)
-        out = self.is_out(journal)
+        out, soak = self.is_out(journal), self.rollout.soaks.get(journal.kind)
+        not_then = [Span(each.start, each.end) for each in self.foreign[node.name]]
         return Node(
             name=node.name,
             kind=journal.kind,
@@ -122,11 +135,12 @@ class Survey:
             idle_gpus=node.gpus - node.gpus_in_use,
             standing=journal.standing if out else "in_service",
             wanted=wanted,
-            attended=attended and not power.is_asleep(node),
+            attended=attended and not power.is_asleep(node) and not soak,
             empty=self.is_empty(node.name),
             free_at=last_job.end if last_job else self._context.now,
             reservation=self.ours.get(node.name),
-            foreign_reservations=[Span(each.start, each.end) for each in self.foreign[node.name]],
+            foreign_reservations=[*not_then, Span(soak["since"], soak["until"])] if soak else not_then,
+            outlasts_a_stop=not self.rollout.why_stopped(journal.purpose),
             closed=not out and slurm_node.is_closed(node),
         )
 
@@ -141,6 +155,7 @@ class Survey:
     def policy(self, most_takes: int | None = None) -> Policy:
         settings, size = self._context.settings, len(self.gpu_nodes)
         window_start, window_end = self._window()
+        needs_no_canary = (journal.kind for journal in self.journals.values() if journal.purpose == "certify")
         return Policy(
             max_unavailable=budgets.count(settings.max_unavailable, size),
             max_reserved=budgets.count(settings.max_reserved, size),
@@ -152,7 +167,7 @@ class Survey:
             window_end=window_end,
             may_reserve=settings.use_reservations,
             site_reserved=bool(settings.reservation),
-            proven_kinds=frozenset(self.rollout.proven_kinds),
+            proven_kinds=frozenset(self.rollout.proven_kinds).union(needs_no_canary),
             most_takes=most_takes,
-            stopped=bool(self.rollout.stopped),
+            stopped=bool(self.stopped),
         )

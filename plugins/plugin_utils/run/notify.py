@@ -15,6 +15,7 @@ _SECONDS_BETWEEN_PASSES = 20  # nodes may be waiting for the run; the other even
 _MOST_FAILURES_AT_THE_CLOSE = 3
 _SECONDS_BEFORE_A_RETRY = 5
 _NAMES = {"update": "the driver update to {target}", "certify": "the certification", "rollback": "the rollback"}
+_WITH_EAGER = " with EAGER"
 _DECISIONS = {"held": "is held out of service", "refused": "was refused", "skipped": "was skipped"}
 
 
@@ -66,8 +67,10 @@ def in_words(event: Facts) -> Facts:
         event["action"] = OBSTACLES["stopped"][1]
     subject = ("SIMULATED: " if event["simulated"] else "") + _subject(event)
     counts = ", ".join(f"{count} {outcome.replace('_', ' ')}" for outcome, count in sorted(event["counts"].items()))
+    # The cause of a node that serves with EAGER says so.
+    lead = subject.removesuffix(_WITH_EAGER)
     parts = [
-        f"{subject}: {event['cause']}" if event["cause"] else subject,
+        f"{lead}: {event['cause']}" if event["cause"] else subject,
         event["action"],
         f"Nodes: {counts}" if counts and event["kind"] in ("stopped", "finished") else "",
     ]
@@ -86,4 +89,4 @@ def _subject(event: Facts) -> str:
 
 def _in_service(event: Facts) -> str:
     how = "was rolled back" if event["outcome"] == "rolled_back" else "passed"
-    return f"{how} and serves on driver {event['version']}" + (" with EAGER" if event["mitigated"] else "")
+    return f"{how} and serves on driver {event['version']}" + (_WITH_EAGER if event["mitigated"] else "")

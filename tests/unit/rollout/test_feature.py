@@ -71,6 +71,12 @@ def test_slurm_restores_it_with_no_run_going_and_keeps_what_the_site_has_added(n
     assert shown(fleet) == ["new,nvidia580"]
 
 
+def test_it_follows_a_certification_and_a_rollback(fleet):
+    for playbook, wanted in (("certify", "nvidia570"), ("update", "nvidia580"), ("rollback", "nvidia570")):
+        fleet.play(playbook, **({"feature": BRANCH} if playbook == "certify" else {}))
+        assert shown(fleet) == [wanted]
+
+
 def test_a_feature_that_the_site_has_made_inactive_stays_so(fleet):
     fleet.command(f"scontrol update nodename={A} AvailableFeatures=ib,mig ActiveFeatures=ib")
     fleet.play(feature=BRANCH)

@@ -75,6 +75,30 @@ def test_a_last_node_that_stops_the_rollout_does_not_finish_it(fleet, hook):
     assert sorted(hook.news()) == [f"{A} rolled_back", "started", "stopped"]
 
 
+def test_a_node_with_the_incidents_fault_is_certified_updated_and_rolled_back(fleet, hook):
+    fleet[A].set_fault("ddp_lazy", "570")
+    for playbook in ("certify", "update", "rollback"):
+        fleet.play(playbook, hook=hook, accept_eager=True)
+    assert [event["subject"] for event in hook] == [
+        "The certification has started on 1 node",
+        f"In the certification, {A} passed and serves on driver {OLD} with EAGER",
+        "The certification has finished",
+        "The driver update to 580 has started on 1 node",
+        f"In the driver update to 580, {A} passed and serves on driver {NEW}",
+        "The driver update to 580 has finished",
+        "The driver update to 580 has stopped",  # or its timer would undo the rollback
+        "The rollback has started on 1 node",
+        f"In the rollback, {A} passed and serves on driver {OLD} with EAGER",
+        "The rollback has finished",
+    ]
+    assert hook[1]["message"].endswith("with EAGER, without which DDP fails.")
+    assert hook[1]["message"].count("EAGER") == 1
+    hook.clear()
+    for _pass in range(2):
+        fleet.play(hook=hook, wait=False)
+    assert hook.news() == [f"{A} skipped"]
+
+
 def test_an_abort_is_a_stop(fleet, hook):
     fleet.submit(A, seconds=HOUR, minutes=70)
     fleet.play(hook=hook, wait=False)
