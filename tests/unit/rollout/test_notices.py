@@ -96,7 +96,7 @@ def test_a_node_with_the_incidents_fault_is_certified_updated_and_rolled_back(fl
     hook.clear()
     for _pass in range(2):
         fleet.play(hook=hook, wait=False)
-    assert hook.news() == [f"{A} skipped"]
+    assert hook.news() == []
 
 
 def test_an_abort_is_a_stop(fleet, hook):
