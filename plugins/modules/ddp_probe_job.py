@@ -27,6 +27,10 @@ options:
     choices:
       staged: Prepare the node for one job, and forget any earlier one.
       collected: Judge the job's output, read the GPUs again, and clean up. Only O(token) is used.
+  eager:
+    description: Probe with C(CUDA_MODULE_LOADING=EAGER), and fail unless Slurm has given the job that setting.
+    type: bool
+    default: false
   expected_gpus:
     description: How many GPUs the job must get. By default, all that the node has.
     type: int
@@ -95,6 +99,7 @@ def main() -> None:
         argument_spec={
             **arguments.probe_arguments(),
             "state": {"type": "str", "required": True, "choices": ["staged", "collected"]},
+            "eager": {"type": "bool", "default": False},
             "expected_gpus": {"type": "int"},
             "token": {"type": "str", "no_log": False},
         },

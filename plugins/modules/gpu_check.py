@@ -22,6 +22,10 @@ attributes:
     details: The probe runs, and writes no bytecode cache. The site's own checks do not run.
     support: full
 options:
+  eager:
+    description: Probe with C(CUDA_MODULE_LOADING=EAGER), for a node that is to serve that way. It hides the DDP fault.
+    type: bool
+    default: false
   scope:
     description: How much to check.
     type: str
@@ -114,6 +118,10 @@ driver_version:
   description: The version of the loaded driver, or null.
   returned: always
   type: str
+kernel:
+  description: The running kernel's release.
+  returned: always
+  type: str
 boot_id:
   description: The kernel's id of this boot, or null where there is none.
   returned: always
@@ -124,7 +132,7 @@ job_steps:
   type: list
   elements: str
 mitigated:
-  description: Whether M(gpufleet.driver.slurm_eager) has left its flag on the node. The probe never runs with it.
+  description: Whether M(gpufleet.driver.slurm_eager) has left its flag on the node. The probe does not heed it.
   returned: always
   type: bool
 simulated:
@@ -163,6 +171,7 @@ def main() -> None:
     module = AnsibleModule(
         argument_spec={
             **arguments.probe_arguments(),
+            "eager": {"type": "bool", "default": False},
             "scope": {"type": "str", "default": "full", "choices": ["full", "read", "auto", "preflight"]},
             "expected_gpus": {"type": "int"},
             "expected_version": {"type": "raw"},

@@ -41,6 +41,10 @@ driver_version:
   description: The version of the loaded driver, or null.
   returned: always
   type: str
+kernel:
+  description: The running kernel's release.
+  returned: always
+  type: str
 eager:
   description:
     - Whether new Slurm jobs get EAGER from M(gpufleet.driver.slurm_eager), as V(on) or V(off).
@@ -73,6 +77,7 @@ def main() -> None:
         os=f"{get_distribution()} {get_distribution_version()} {platform.machine()}".lower(),
         gpu_model=gpu_model(),
         driver_version=host.loaded_version(),
+        kernel=platform.release(),
         eager=mitigation.state(),
     )
 

@@ -78,6 +78,7 @@ def request_from(params: dict[str, Any], check_mode: bool) -> Request:
         ranks=params.get("ranks"),
         devices=tuple(devices),
         check_mode=check_mode,
+        eager=bool(params.get("eager")),
     )
     return Request(
         probe=options,

@@ -79,6 +79,7 @@ class Verdict:
             "could_not_run": not outcome.ran and _blames_environment(failures, self.reading),
             "regressed": baseline is not None and not old.issuperset(failures),
             "driver_version": self.reading.driver_version,
+            "kernel": os.uname().release,
             "boot_id": boot_id(),
             "job_steps": host.job_steps(),
             "mitigated": os.path.exists(FLAG),

@@ -28,6 +28,7 @@ from .check import Request, judge_node, judge_user, read_node, seats_for_jobs
 
 FOLDER = storage.NODE_FOLDER / "probe-job"
 FORMAT = 1
+_NOT_EAGER = "gpufleet-found-no-EAGER"
 
 
 class JobError(Exception):
@@ -71,6 +72,8 @@ def _runner(python: str, user: pwd.struct_passwd | None, plan: Plan) -> str:
     """The job starts with an empty environment, apart from what Slurm gives it."""
     environment = command.environment_of(user or pwd.getpwuid(os.geteuid()))
     lines = [f"export {name}={shlex.quote(value)}" for name, value in environment.items()]
+    if plan.environment["CUDA_MODULE_LOADING"] == "EAGER":  # users' jobs have only the TaskProlog to set it
+        lines.append(f'[ "${{CUDA_MODULE_LOADING:-}}" = EAGER ] || {{ echo {_NOT_EAGER}; exit 1; }}')
     lines.append(f"set -- {shlex.join(command.build_command(python, plan))}")
     if user:  # root must never run that user's Python
         become = f"setpriv --reuid={user.pw_uid} --regid={user.pw_gid} --init-groups"
@@ -102,6 +105,8 @@ def _judge_output(record: dict[str, Any], path: Path) -> tuple[list[Finding], st
         output = file.read(process.OUTPUT_LIMIT + 1)
     if not output:
         return [finding("job_left_nothing", "The probe job wrote nothing on this node.")], ""
+    if output.strip() == _NOT_EAGER.encode():
+        return [finding("eager_not_in_jobs", "A Slurm job on this node does not get CUDA_MODULE_LOADING=EAGER.")], ""
     report = parse_report(output.decode(errors="replace"), plan.token, plan.ranks)
     if len(output) > process.OUTPUT_LIMIT:
         return [finding("probe_incomplete", f"The job wrote more than {process.OUTPUT_LIMIT >> 20} MiB.")], report.log

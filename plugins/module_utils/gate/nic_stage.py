@@ -29,7 +29,7 @@ def run_nic_stage(session: Session, groups: list[Group], reading: Reading, basel
     # Where it worked, adapters that have gone are no excuse.
     if session.options.simulate or not (reading.host.has_rdma or (before and before.worked)):
         return
-    group, mode = nic_group(groups, reading.gpus), _working_mode(outcome, groups[0])
+    group, mode = nic_group(groups, reading.gpus), _working_mode(outcome, groups[0], session.options.eager)
     if group is None:
         outcome.findings.append(nic.not_measured("It needs two whole GPUs, or one that two processes may share."))
     elif mode is None:
@@ -44,13 +44,13 @@ def run_nic_stage(session: Session, groups: list[Group], reading: Reading, basel
             outcome.findings.append(nic.not_compared(why))
 
 
-def _working_mode(outcome: Outcome, whole_gpus: Group) -> str | None:
+def _working_mode(outcome: Outcome, whole_gpus: Group, is_eager: bool) -> str | None:
     """A node that trains only with EAGER runs its jobs that way, so that is what its update must not make worse."""
     codes = {found.code for found in outcome.findings}
     if not outcome.ran or "rank_unkillable" in codes:
         return None
     if all(rank["stage"] == DONE for rank in outcome.ranks[: len(whole_gpus.seats)]) or "cause_peer_to_peer" in codes:
-        return "LAZY"
+        return "EAGER" if is_eager else "LAZY"
     return "EAGER" if "cause_lazy_loading" in codes else None
 
 

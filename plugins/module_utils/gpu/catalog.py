@@ -111,6 +111,7 @@ CATALOG: dict[str, tuple[Severity, str]] = {
     "cuda_unknown_error": ("fail", "Run nvidia-modprobe -u -c 0, or reboot."),
     "context_failed": ("fail", "Read the kernel log, then reboot and check again."),
     "loading_mode_wrong": ("fail", "Find what forces the mode, such as a preloaded library, and remove it."),
+    "eager_not_in_jobs": ("fail", "Restart slurmd, and see that its TaskProlog has our line."),
     "collective_wrong": ("fail", "Keep jobs off the node, and follow the cause_ finding."),
     "ddp_failed": ("fail", "Keep jobs off the node, and follow the cause_ finding or the log."),
     "training_wrong": ("fail", "Keep jobs off the node, and follow the cause_ finding."),

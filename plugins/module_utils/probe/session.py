@@ -41,6 +41,7 @@ class Options:
     ranks: int | None = None
     devices: tuple[str, ...] = ()  # bus ids
     check_mode: bool = False
+    eager: bool = False  # for a node that is to serve under EAGER
 
 
 @dataclass
@@ -88,7 +89,7 @@ def make_plan(options: Options, user: pwd.struct_passwd | None, group: Group, ti
         ranks=len(group.seats),
         timeout=timeout,
         stall=_stall_seconds(options),
-        environment=dict(command.ENVIRONMENT),
+        environment={**command.ENVIRONMENT, **({"CUDA_MODULE_LOADING": "EAGER"} if options.eager else {})},
         devices=group.devices,
         cards={seat.device: seat.gpu for seat in group.seats if seat.device and seat.gpu},
         alone=group.alone,

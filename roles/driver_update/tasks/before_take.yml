@@ -2,7 +2,10 @@
 - name: Let the site have its say
   block:
     - name: Run the site's tasks
-      ansible.builtin.include_tasks: "{{ ansible_facts.gpufleet_settings.before_take_tasks }}"
+      ansible.builtin.include_tasks:
+        file: "{{ ansible_facts.gpufleet_settings.before_take_tasks }}"
+        apply:
+          ignore_unreachable: false # or the site's veto would be passed over
   rescue:
     - name: Refuse the node
       gpufleet.driver.rollout_node:

@@ -13,7 +13,11 @@
     _driver_update_clear: "{{ _driver_update_result is skipped or _driver_update_result.passed | default(false) }}"
   block:
     - name: Run the site's tasks
-      ansible.builtin.include_tasks: "{{ ansible_facts.gpufleet_step.site_tasks }}"
+      ansible.builtin.include_tasks:
+        file: "{{ ansible_facts.gpufleet_step.site_tasks }}"
+        apply:
+          # A task that never reached the node must not count as done. Only a reboot may lose the connection.
+          ignore_unreachable: "{{ ansible_facts.gpufleet_step.name == 'reboot' }}"
       vars:
         driver_update_install_version: "{{ ansible_facts.gpufleet_step.version | default(none) }}"
       when: _driver_update_clear

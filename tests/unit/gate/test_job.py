@@ -28,6 +28,12 @@ def test_a_good_job_passes_once_and_leaves_nothing(node: Node) -> None:
     assert codes(job.collect(staged["token"])) == {"job_left_nothing"}
 
 
+def test_a_node_that_is_to_serve_with_eager_fails_if_its_jobs_lack_it(node: Node) -> None:
+    staged = stage(node, eager=True)
+    subprocess.run(["/bin/sh", "-c", staged["script"]], env={}, check=False)
+    assert codes(job.collect(staged["token"])) == {"eager_not_in_jobs"}
+
+
 def test_a_job_that_never_ran_fails(node: Node) -> None:
     assert codes(job.collect(stage(node)["token"])) == {"job_left_nothing"}
 
