@@ -104,6 +104,7 @@ class Journal:
     rollback_cause: str = ""
     blocked_versions: Mapping[str, Verdict] = field(default_factory=dict)  # not to be tried here until a reset
     accepted_version: str | None = None
+    mitigated: bool = False  # it was accepted under EAGER, and serves that way
 
     boot_id: str | None = None  # None if the node may have rebooted since it last gave one
     boot_under_test: str | None = None  # the one in which its check began
