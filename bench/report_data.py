@@ -38,6 +38,11 @@ def simulated_state(nodes: int, seed: int = 0) -> dict[str, Any]:
         "rollout": asdict(rollout),
         "journals": journals,
         "gpu_nodes": [*(journal["name"] for journal in journals), "spare1", "spare2"],
+        "forecast": {
+            journal["name"]: {"free_at": now + 60 * number, "expected": [now + 60 * number, now + 60 * number + 900]}
+            for number, journal in enumerate(journals)
+            if journal["outcome"] == "waiting"
+        },
         "seen": {"spare1": {"eager": {"value": "on", "at": START - 5 * 86400}}},
     }
 

@@ -54,7 +54,7 @@
   hosts: "{{ groups.get('gpu_nodes', groups.all) or 'localhost' }}"
   gather_facts: false
   tasks:
-    - name: Sum up
-      gpufleet.driver.diagnosis:
-        step: sum_up
+    - name: Sum up, and write the report
+      gpufleet.driver.rollout:
+        step: close_check
       run_once: true # noqa: run-once[task]

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from ansible_collections.gpufleet.driver.plugins.plugin_utils.run import closing, opening, passes
+from ansible_collections.gpufleet.driver.plugins.plugin_utils.run import closing, opening, passes, readings
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.run.action import StepAction, Steps
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.settings.variables import options
 
@@ -24,4 +24,6 @@ class ActionModule(StepAction):
         "close": closing.close,
         "status": closing.status,
         "abort": closing.abort,
+        "close_check": readings.close_check,
+        "audit": readings.audit,
     }

@@ -21,7 +21,7 @@ options:
     description: What to do.
     type: str
     required: true
-    choices: [settings, select, open, admit, empty, close, status, abort]
+    choices: [settings, select, open, admit, empty, close, status, abort, close_check, audit]
   purpose:
     description: For the step C(settings), what they are needed for.
     type: str

@@ -6,7 +6,7 @@ import time
 from typing import Any, Callable, Mapping
 
 from ..slurm.client import Slurm, SlurmError
-from . import abort, check_reservation, fleet_pass, kept_evidence, preflight, seen, select_nodes
+from . import abort, check_reservation, fleet_pass, kept_evidence, outlook, preflight, runs, seen, select_nodes
 from .context import Context, slurm_of
 from .journey import Journey, Wait
 from .model import Verdict, journal_to_record
@@ -14,7 +14,7 @@ from .settings import FleetSettings, NodeSettings, pick
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 3.0
 _FOR_A_CHECK = ("reserve", "release")
-_ONLY_READ = ("status", "holders", "kept_evidence")
+_ONLY_READ = ("status", "holders", "kept_evidence", "locate")
 _TAKEN_OVER = Verdict(
     "updating", "this run's claim on the node had ended, and another run has taken it over", "Run again to carry on."
 )
@@ -30,6 +30,7 @@ def call(
         context = Context.of(settings, run, read_only=check_mode or name in _ONLY_READ)
         with context.store.locked():
             context.now = int(time.time())
+            runs.hear(context)
             answer = _CALLS[name](context, request)
         if context.store.repairs:
             return {**answer, "repairs": context.store.repairs}
@@ -77,7 +78,13 @@ def _status(context: Context, request: Mapping[str, Any]) -> dict[str, Any]:
         journal["changes"] = [{**change, "plan": None} for change in journal["changes"]]
     stored = {"rollout": vars(store.rollout()), "journals": journals, "seen": store.seen()}
     evidence = {name: sorted(sizes) for name, sizes in store.evidence_sizes().items()}
+    stored.update(outlook.outlook(context) if request.get("outlook") else {})
     return {"state": {"now": context.now, **stored, "evidence": evidence, **_gpu_nodes(context.slurm)}}
+
+
+def _note_run(context: Context, request: Mapping[str, Any]) -> dict[str, Any]:
+    runs.note(context, request["ended"])
+    return {}
 
 
 def _gpu_nodes(slurm: Slurm) -> dict[str, Any]:
@@ -132,6 +139,8 @@ _CALLS: dict[str, Callable[[Context, Any], dict[str, Any]]] = {
     "advance": _advance,
     "advance_some": _advance_some,
     "status": _status,
+    "locate": lambda context, request: outlook.locate(context, **request),
+    "note_run": _note_run,
     "note_current": _note_current,
     "note_eager": _note_eager,
     "keep_evidence": lambda context, request: {"left_out": kept_evidence.keep(context.store, **request)},

@@ -7,10 +7,12 @@ from typing import Any, get_args
 
 from ...module_utils.redaction import Redactor
 from ...module_utils.rollout.model import Outcome, Rollout, journal_from_record
+from .audit import read_audit
 from .evidence import read_evidence
 from .names import natural
 from .nodes import describe_nodes, other_nodes
 from .peers import compare_rates
+from .progress import GROUPS, group_of_other, status_of
 from .timeline import LOSSES, gpu_seconds_lost, spans
 
 FORMAT = 1
@@ -33,7 +35,7 @@ def build_report(folder: Path, state: dict[str, Any], finished: bool) -> dict[st
         "generated": state["now"],
         "started": min([rollout.started or state["now"], *moments]),
         "finished": finished,
-        "stopped": rollout.stopped and redactor.text(rollout.stopped),
+        **standing(state, nodes, finished),
         "simulated": any(node["simulated"] for node in nodes),
         "outcomes": {outcome: sum(node["outcome"] == outcome for node in nodes) for outcome in get_args(Outcome)},
         "gpu_seconds_lost": {loss: sum(node["gpu_seconds_lost"][loss] for node in nodes) for loss in LOSSES},
@@ -41,6 +43,17 @@ def build_report(folder: Path, state: dict[str, Any], finished: bool) -> dict[st
         "nodes": nodes,
         "other_nodes": other_nodes(state),
         "slurm_error": state.get("slurm_error") and redactor.text(state["slurm_error"]),
+        "audit": read_audit(folder),
+    }
+
+
+def standing(state: dict[str, Any], nodes: list[dict[str, Any]], finished: bool) -> dict[str, Any]:
+    each = [*(node["group"] for node in nodes), *map(group_of_other, other_nodes(state))]
+    groups, stopped = {group: each.count(group) for group in GROUPS}, state["rollout"].get("stopped")
+    return {
+        "status": status_of(groups, bool(stopped), finished, state.get("interrupted", False)),
+        "stopped": stopped and Redactor().text(stopped),
+        "groups": groups,
     }
 
 

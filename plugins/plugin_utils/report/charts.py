@@ -8,9 +8,9 @@ from typing import Any
 
 from ...module_utils.times import utc_parts
 
-LABELLED_LANES = 30
-LANE_HEIGHT = 22.0
-DENSE_HEIGHT = 380
+DETAILED_LANES = 30  # up to here, each bar tells its step and how long that took
+NAMED_LANES = 100  # above this, the rows begin squeezed into one screen
+BAR_HEIGHT = 0.75  # in lanes
 MOST_TICKS = 8
 _TICK_SECONDS = (1, 5, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)
 _ACTIVITIES = {
@@ -33,7 +33,6 @@ class Bar:
 @dataclass(frozen=True)
 class Lane:
     node: dict[str, Any]
-    y: float
     bars: list[Bar]
 
 
@@ -41,18 +40,17 @@ class Lane:
 class Timeline:
     lanes: list[Lane]
     ticks: list[tuple[float, str, str]]  # where, the day and the time
-    lane_height: float
-    labelled: bool
+    detailed: bool
+    named: bool
     start: int
     end: int
 
     def outlines(self) -> dict[str, str]:
-        """A path for each activity, since thousands of elements make a page slow. An update stays visible."""
+        """A path for each activity, since thousands of elements make a page slow. A lane is 1 high."""
         parts: dict[str, list[str]] = {"reserved": []}  # at the back
-        for lane in self.lanes:
+        for number, lane in enumerate(self.lanes):
             for piece in lane.bars:
-                thickness = max(self.lane_height, 2.5 if piece.span["taken"] else 1)
-                box = f"M{piece.x} {lane.y}h{piece.width}v{thickness:.2f}h-{piece.width}z"
+                box = f"M{piece.x} {number}h{piece.width}v{BAR_HEIGHT}h-{piece.width}z"
                 parts.setdefault(piece.activity, []).append(box)
         return {activity: "".join(boxes) for activity, boxes in parts.items()}
 
@@ -64,24 +62,22 @@ def lay_out_timeline(nodes: list[dict[str, Any]]) -> Timeline | None:
         return None
     start = min(node["spans"][0]["start"] for node in active)
     length = max(max(node["spans"][-1]["end"] for node in active) - start, 1)
-    labelled = len(active) <= LABELLED_LANES
-    height = LANE_HEIGHT if labelled else DENSE_HEIGHT / len(active)
 
     def percent(seconds: int) -> float:
         return round(100 * seconds / length, 3)
 
     lanes = []
-    for number, node in enumerate(active):
+    for node in active:
         bars = [
             Bar(percent(span["start"] - start), max(percent(span["end"] - span["start"]), 0.1), _activity(span), span)
             for span in node["spans"]
         ]
-        lanes.append(Lane(node, round(number * height, 2), bars))
+        lanes.append(Lane(node, bars))
     whole_days = math.ceil(length / MOST_TICKS / 86400) * 86400
     step = next((step for step in _TICK_SECONDS if length / step <= MOST_TICKS), whole_days)
     moments = range(math.ceil(start / step) * step, start + length + 1, step)
     ticks = [(percent(at - start), *utc_parts(at, seconds=step < 60)) for at in moments]
-    return Timeline(lanes, ticks, height, labelled, start, start + length)
+    return Timeline(lanes, ticks, len(lanes) <= DETAILED_LANES, len(lanes) <= NAMED_LANES, start, start + length)
 
 
 def _turn(node: dict[str, Any]) -> float:

@@ -6,12 +6,15 @@ from collections import Counter
 from typing import Any, Iterator
 
 from .build import has_begun
+from .progress import STATUSES
 
 METRICS = {
     "report_timestamp_seconds": "When this was written.",
     "run_finished": "0 while a run is under way, and after one that was interrupted.",
     "rollout_start_timestamp_seconds": "When the rollout began.",
     "rollout_stopped": "1 if the rollout has been stopped.",
+    "rollout_status": "1 for the status that the rollout has, and 0 for the others.",
+    "rollout_group_nodes": "GPU nodes by the headline figure that they count in.",
     "rollout_nodes": "Nodes by outcome.",
     "rollout_gpu_lost_seconds": "GPU time lost, by what the nodes were doing.",
     "slurm_answered": "0 if Slurm could not list its nodes, so that node_unselected may lack some.",
@@ -19,6 +22,8 @@ METRICS = {
     "node_last_seen_timestamp_seconds": "When the driver in the label version was last seen on the node.",
     "node_eager": "1 if the node's jobs got CUDA_MODULE_LOADING=EAGER, when that was last seen.",
     "node_eager_seen_timestamp_seconds": "When that was.",
+    "node_mitigated": "1 if the node was accepted under EAGER, and serves that way.",
+    "node_expected_start_timestamp_seconds": "When the update of a waiting node should start.",
     "node_info": "A node's outcome, GPU model and driver versions.",
     "node_out_of_service": "1 while the rollout drains, updates or holds the node.",
     "node_gpu_lost_seconds": "GPU time lost on a node.",
@@ -49,6 +54,10 @@ def _of_the_rollout(report: dict[str, Any]) -> Iterator[Sample]:
         yield "rollout_start_timestamp_seconds", labels, report["started"]
     yield "slurm_answered", labels, int(not report["slurm_error"])
     yield "rollout_stopped", labels, int(bool(report["stopped"]))
+    for status in STATUSES:
+        yield "rollout_status", {"status": status, **labels}, int(status == report["status"])
+    for group, count in report["groups"].items():
+        yield "rollout_group_nodes", {"group": group, **labels}, count
     for outcome, count in report["outcomes"].items():
         yield "rollout_nodes", {"outcome": outcome, **labels}, count
     for loss, seconds in report["gpu_seconds_lost"].items():
@@ -61,6 +70,9 @@ def _of_nodes(report: dict[str, Any]) -> Iterator[Sample]:
         facts = {key: node[key] for key in ("outcome", "model", "from_version", "version", "last_seen_version")}
         yield "node_info", labels | facts, 1
         yield "node_out_of_service", labels, int(node["phase"] != "in_service")
+        yield "node_mitigated", labels, int(node["mitigated"])
+        if node["expected_start"]:
+            yield "node_expected_start_timestamp_seconds", labels, node["expected_start"]
         yield "node_gpu_lost_seconds", labels, sum(node["gpu_seconds_lost"].values())
         findings = Counter((one["step"], one["code"], one["severity"]) for one in node["findings"])
         for (step, code, severity), count in findings.items():

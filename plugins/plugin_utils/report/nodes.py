@@ -6,14 +6,18 @@ from typing import Any, Iterable, Mapping
 
 from ...module_utils.redaction import Redactor
 from ...module_utils.rollout.machine import GATE
-from ...module_utils.rollout.model import Journal
+from ...module_utils.rollout.model import ACCEPTED, Journal, Rollout
 from ...module_utils.rollout.seen import Seen, latest
 from .names import natural
+from .progress import group_of, has_moved
 
 CHECKS = {"before": "check_before", "after": "check_after", "rollback": "rollback_check_after"}
 _ONE_WAY = ("install", "reboot", *GATE, "resume")
 STEPS = ("preflight", "check_before", "mitigate", "first_try", *_ONE_WAY, *(f"rollback_{step}" for step in _ONE_WAY))
-_OF_A_NODE = ("name", "host", "simulated", "model", "gpus", "outcome", "failure", "cause", "action", "target")
+_OF_A_NODE = (
+    *("name", "host", "simulated", "model", "gpus"),
+    *("outcome", "failure", "cause", "action", "target", "mitigated"),
+)
 _FREE_TEXT = ("cause", "action", "message", "text")
 _OF_A_FINDING = ("code", "severity", "gpu", "message", "action", "preexisting")
 _OF_A_GPU = (
@@ -38,18 +42,44 @@ def describe_node(journal: Journal, redactor: Redactor, seen: Seen | None = None
         "version": journal.driver.after,
         **_last_seen(journal, seen or {}),
         "simulated": journal.simulated or any(result.get("simulated") for result in results.values()),
-        "changes": [pick(change, ("name", "from", "to")) for change in journal.driver.packages],
+        "changes": [pick(change, ("name", "from", "to")) for each in journal.changes for change in each.packages],
+        "other_changes": [
+            {"name": change.name, "from": change.before, "to": change.after}
+            for change in journal.changes
+            if change.name != "driver" and change.is_needed
+        ],
         "events": [pick(event, ("at", "step", "text")) for event in journal.events],
         "steps": [{"step": step, "passed": results[step]["passed"]} for step in steps],
         "findings": [
-            {"step": step, **pick(finding, _OF_A_FINDING)} for step in steps for finding in results[step]["findings"]
+            {"step": step, **pick(finding, _OF_A_FINDING), "cured": _is_cured(journal, step, finding)}
+            for step in steps
+            for finding in results[step]["findings"]
         ],
         "checks": checks,
     }
 
 
 def describe_nodes(state: dict[str, Any], journals: Iterable[Journal], redactor: Redactor) -> list[dict[str, Any]]:
-    return [describe_node(journal, redactor, state.get("seen", {}).get(journal.name)) for journal in journals]
+    rollout, nodes = Rollout(**state["rollout"]), []
+    for journal in journals:
+        node = describe_node(journal, redactor, state.get("seen", {}).get(journal.name))
+        expected = state.get("forecast", {}).get(journal.name, {}).get("expected") or (None, None)
+        node["expected_start"], node["expected_end"] = expected
+        node["group"] = group_of(journal, rollout, node["last_seen_version"])
+        if has_moved(journal, node["last_seen_version"]) and not journal.cause:
+            node["cause"] = f"it was accepted on {journal.accepted_version}, and has since had another driver"
+            node["action"] = "Run the update again."
+        nodes.append(node)
+    return nodes
+
+
+def _is_cured(journal: Journal, step: str, finding: Mapping[str, Any]) -> bool:
+    """It failed before the change or the reboot, and the node has since passed that check without EAGER."""
+    after = journal.result("check_after")
+    if finding["severity"] != "fail" or step not in ("check_before", "first_try") or not (after and after["passed"]):
+        return False
+    is_accepted = journal.outcome in (*ACCEPTED, "rolled_back") and not journal.mitigated
+    return is_accepted and all(each["code"] != finding["code"] for each in after["findings"])
 
 
 def other_nodes(state: dict[str, Any]) -> list[dict[str, Any]]:

@@ -16,7 +16,7 @@ MOST_EXPLAINED = 100
 LONGEST_TEXT = 300  # characters
 _MOST_WARNINGS = 10
 _WORST_FIRST = ("held", "updating", "rolled_back", "refused", "skipped", "waiting")
-_OF_THE_REPORT = ("last_seen_version", "last_seen_at", "eager")
+_OF_THE_REPORT = ("last_seen_version", "last_seen_at", "eager", "mitigated")
 
 
 def stats(

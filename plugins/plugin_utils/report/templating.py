@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 
 from ...module_utils.times import ago, utc
+from .names import ranges
 
 NOT_MEASURED = "not measured"
 
@@ -21,6 +22,7 @@ def render(template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(utc=utc, ago=ago, duration=duration, hours=hours, shown=shown, words=words)
+    environment.filters.update(ranges=ranges)
     return environment.get_template(template).render(values)
 
 

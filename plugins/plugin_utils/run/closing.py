@@ -10,7 +10,9 @@ from ...module_utils.redaction import Redactor
 from ...module_utils.rollout.model import ACCEPTED, journal_from_record
 from ...module_utils.storage import StorageError
 from ..report import overview
+from ..report.build import standing
 from ..report.nodes import describe_nodes, other_nodes
+from ..report.progress import status_line
 from ..report.stats import stats
 from . import passes, reporting, tables
 from .identity import dead_among
@@ -18,6 +20,7 @@ from .roster import Member, Roster
 from .task import StepError, Task
 
 _BAD = ("refused", "rolled_back", "held", "updating")
+_NOT_LIVE = "No node was asked: these versions are from earlier runs. audit.yml reads what the nodes run now."
 
 
 def close(task: Task) -> dict[str, Any]:
@@ -29,7 +32,7 @@ def close(task: Task) -> dict[str, Any]:
         except StepError as error:
             raise StepError(f"The run cannot be closed, {error}. Run it again to carry on.") from error
         _note_current(task, roster)
-    state = task.ask("status", {})["state"]
+    state = reporting.read_state(task)
     stored, described = _stored_nodes(state), _described(state)
     nodes = {host: _as_left(host, member, stored) for host, member in roster.members.items()}
     if task.check_mode:
@@ -39,7 +42,7 @@ def close(task: Task) -> dict[str, Any]:
         shown = list(nodes.values())
         ours = [described[node["name"]] for node in shown if node["name"] in described]
         eager = overview.lines(overview.last_seen(ours, state["now"], only_eager=True))
-        summary = _summary(task, state, shown, described, eager)
+        summary = _summary(task, state, shown, described, eager, "DRIVER")
     bad = [node["host"] for node in shown if node["outcome"] in _BAD]
     troubles = []
     if nodes and sum(node["outcome"] == "skipped" for node in shown) == len(nodes):
@@ -65,20 +68,22 @@ def _note_current(task: Task, roster: Roster) -> None:
         if member.accepted_version and (member.verdict or {}).get("outcome") == "current"
     }
     try:
+        task.ask("note_run", {"ended": True})
         task.ask("note_current", {"nodes": infos, "since": roster.since})
     except StepError as error:
         task.say("fleet", f"what this run saw could not be stored for status.yml, {error}")
 
 
 def status(task: Task) -> dict[str, Any]:
-    state = task.ask("status", {})["state"]
+    state = reporting.read_state(task)
     reporting.restore_evidence(task, state)
     nodes, described, others = list(_stored_nodes(state).values()), _described(state), other_nodes(state)
     seen = overview.lines(overview.last_seen([*described.values(), *others], state["now"]))
-    summary = _summary(task, state, nodes, described, [*seen, *overview.left_out(others, state["slurm_error"])])
+    remarks = [*([_NOT_LIVE] if seen else []), *seen, *overview.left_out(others, state["slurm_error"])]
+    summary = _summary(task, state, nodes, described, remarks, "STORED DRIVER")
     stopped = _stopped(state) if state["rollout"]["stopped"] else ""
     return {
-        **end_with(f"{summary}\n{stopped}" if stopped else summary),
+        **end_with(summary),
         "stats": stats(state, nodes, described, task.check_mode, stopped),
     }
 
@@ -103,6 +108,7 @@ def _stored_nodes(state: dict[str, Any]) -> dict[str, dict[str, Any]]:
             "from_version": journal.driver.before,
             "version": journal.driver.after,
             "accepted_version": journal.accepted_version,
+            "mitigated": journal.mitigated,
         }
         for journal in map(journal_from_record, state["journals"])
     }
@@ -117,6 +123,7 @@ def _described(state: dict[str, Any]) -> dict[str, dict[str, Any]]:
 def _as_left(host: str, member: Member, stored: dict[str, dict[str, Any]]) -> dict[str, Any]:
     """A node as this run leaves it. In check mode, one that would be updated is waiting."""
     unknown = {"outcome": "waiting", "cause": "", "action": "", "simulated": False, "accepted_version": None}
+    unknown["mitigated"] = False
     found = {"name": member.name, "host": host, "from_version": member.from_version, "version": member.to_version}
     verdict = {key: value for key, value in (member.verdict or {}).items() if key != "failure"}
     return {**unknown, **stored.get(member.name, {}), **found, **verdict}
@@ -128,17 +135,21 @@ def _summary(
     nodes: list[dict[str, Any]],
     described: dict[str, dict[str, Any]],
     remarks: list[str],
+    driver_heading: str,
 ) -> str:
     warned = [{**node, "warnings": overview.warnings(described.get(node["name"]))} for node in nodes]
-    begun = nodes or state["rollout"]["started"]
-    lines = [tables.outcomes(warned) if begun else "No rollout has begun.", ""]
+    lines = [tables.outcomes(warned, driver_heading), ""] if nodes else []
+    turns = {node["host"]: state["forecast"][node["name"]] for node in nodes if node["name"] in state["forecast"]}
+    if turns:
+        lines += [tables.forecast(turns), ""]
     if remarks:
         lines += [*map(tables.printable, remarks), ""]
     if any(node["simulated"] for node in nodes):
         lines.append("SIMULATED: the probe ran on the CPU, and says nothing about any GPU.")
-    finished = all(journal["outcome"] != "updating" for journal in state["journals"])
+    status_now = status_line(standing(state, list(described.values()), state["finished"]), with_counts=True)
+    lines.append(tables.printable(" ".join(status_now)).strip())
     try:
-        lines.append(f"Report: {reporting.write(task, state, finished)}")
+        lines.append(f"Report: {reporting.write(task, state)}")
     except (OSError, StorageError) as error:
         lines.append(f"The report could not be written: {error}")
     return "\n".join(lines)

@@ -7,9 +7,12 @@ import textwrap
 from typing import Any, Iterable, Sequence
 
 from ...module_utils.times import local
+from ..report.changes import shared_changes
+from ..report.names import ranges
 
 _WIDTH = 120
 _NAMES_SHOWN = 3
+_WIDEST_NAMES = 32
 
 
 def printable(text: str) -> str:
@@ -17,12 +20,13 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(heading: Sequence[str], rows: Iterable[Sequence[str]], every_name: bool = False) -> str:
     """The first column names a node, and rows that differ in nothing else are joined. The last column wraps."""
     alike: dict[tuple[str, ...], list[str]] = {}
     for name, *rest in rows:
         alike.setdefault(tuple(rest), []).append(name)
-    lines = [heading, *([printable(cell) for cell in (_some(names), *rest)] for rest, names in alike.items())]
+    named = ((part, rest) for rest, names in alike.items() for part in (_all(names) if every_name else [_some(names)]))
+    lines = [heading, *([printable(cell) for cell in (names, *rest)] for names, rest in named)]
     widths = [max(len(line[column]) for line in lines) + 2 for column in range(len(heading) - 1)]
     printed = []
     for line in lines:
@@ -32,10 +36,13 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(printed)
 
 
-def outcomes(nodes: Sequence[dict[str, Any]]) -> str:
+def outcomes(nodes: Sequence[dict[str, Any]], driver_heading: str = "DRIVER") -> str:
     """A node may have `warnings`, which are findings."""
-    rows = ((node["host"], node["outcome"], versions(node), advice(node)) for node in nodes)
-    printed = table(("NODE", "OUTCOME", "DRIVER", "CAUSE AND NEXT ACTION"), rows)
+    rows = (
+        (node["host"], node["outcome"] + (", mitigated" if node.get("mitigated") else ""), versions(node), advice(node))
+        for node in nodes
+    )
+    printed = table(("NODE", "OUTCOME", driver_heading, "CAUSE AND NEXT ACTION"), rows)
     warned = _warnings(nodes)
     return f"{printed}\n\n{table(('NODE', 'WARNING', 'WHAT WAS SEEN, AND NEXT ACTION'), warned)}" if warned else printed
 
@@ -57,31 +64,43 @@ def _warnings(nodes: Sequence[dict[str, Any]]) -> list[tuple[str, str, str]]:
 
 
 def plan(waiting: dict[str, dict[str, Any]]) -> str:
-    def changes(answer: dict[str, Any]) -> str:
-        return "; ".join(f"{c['name']} {c['from'] or 'new'} -> {c['to'] or 'removed'}" for c in answer["changes"])
-
     if not waiting:
         return "\nThe plan: no node is to be updated."
-    times = table(
-        ("NODE", "DRIVER", "FREE BY", "STARTS"),
-        (
-            (
-                host,
-                change(a["from_version"], a["to_version"]),
-                clock(a["free_at"]),
-                "only if it is idle" if a.get("has_no_slot") else clock(a["expected"] and a["expected"][0]),
-            )
-            for host, a in waiting.items()
-        ),
-    )
-    packages = table(("NODE", "PACKAGE CHANGES"), ((host, changes(a) or "none") for host, a in waiting.items()))
+    rows = ((host, change(a["from_version"], a["to_version"]), *_turn(a)) for host, a in waiting.items())
+    times = table(("NODE", "DRIVER", "FREE BY", "STARTS"), rows, every_name=True)
+    details = f"{_package_changes(waiting)}{_job_commands(waiting)}"
+    return f"\nThe plan, if jobs run to their limits:\n{times}\n\n{details}{_end(waiting)}"
+
+
+def forecast(turns: dict[str, dict[str, Any]]) -> str:
+    soonest_first = sorted(turns, key=lambda host: turns[host]["expected"] or [float("inf")])
+    times = table(("NODE", "FREE BY", "STARTS"), ((host, *_turn(turns[host])) for host in soonest_first), True)
+    return f"The forecast, if jobs run to their limits and a run carries on:\n{times}\n{_end(turns)}"
+
+
+def _turn(answer: dict[str, Any]) -> tuple[str, str]:
+    start = "only if it is idle" if answer.get("has_no_slot") else clock(answer["expected"] and answer["expected"][0])
+    return clock(answer["free_at"]), start
+
+
+def _end(waiting: dict[str, dict[str, Any]]) -> str:
     ends = [answer["expected"][1] for answer in waiting.values() if answer["expected"]]
     last = f"The rollout should end by {clock(max(ends))}." if ends else "No node is expected to start."
     if 0 < len(ends) < len(waiting):
         last += f" That leaves out {len(waiting) - len(ends)} with no known start: jobs without a limit, or the window."
     if any(answer.get("has_no_slot") for answer in waiting.values()):
         last += " For more slots, lengthen the window, or raise driver_update_max_reserved and _max_unavailable."
-    return f"\nThe plan, if jobs run to their limits:\n{times}\n\n{packages}\n\n{_job_commands(waiting)}{last}"
+    return last
+
+
+def _package_changes(waiting: dict[str, dict[str, Any]]) -> str:
+    parts = []
+    for rows, hosts in shared_changes((host, answer["changes"]) for host, answer in waiting.items()).items():
+        lines = [f"Package changes on {ranges(hosts)}:{'' if rows else ' none'}"]
+        width = max((len(row[0]) for row in rows), default=0)
+        lines += [f"  {name:{width}}  {old} -> {new}" for name, old, new in rows]
+        parts.append("\n".join(map(printable, lines)) + "\n\n")
+    return "".join(parts)
 
 
 def _job_commands(waiting: dict[str, dict[str, Any]]) -> str:
@@ -115,6 +134,12 @@ def advice(node: dict[str, Any]) -> str:
 
 def clock(moment: int | None) -> str:
     return local(moment) if moment else "unknown"
+
+
+def _all(names: list[str]) -> list[str]:
+    """In as many rows as it takes."""
+    text, half = ranges(names), len(names) // 2
+    return [text] if len(text) <= _WIDEST_NAMES or not half else _all(names[:half]) + _all(names[half:])
 
 
 def _some(names: list[str]) -> str:

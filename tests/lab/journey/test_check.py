@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -21,6 +22,10 @@ def test_it_probes_idle_nodes_only_reads_busy_ones_and_leaves_nothing(cluster):
     assert f"{B}: passed (simulated)" in run.output
     assert f"{C}:   fail ecc_uncorrected" in run.output
     assert (lab.reservations(), lab.state(B), lab.state(C)) == ({}, "idle", "idle")
+    report = json.loads((lab.report_dir / "check.json").read_text())
+    assert [node["outcome"] for node in report["nodes"]] == ["read_only", "passed", "failed"]
+    assert f"Report: {lab.report_dir}/check.html" in run.output
+    assert not (lab.report_dir / "gpufleet_driver.prom").exists()
     lab.release(job)
 
 
@@ -32,8 +37,8 @@ def test_it_probes_idle_nodes_only_reads_busy_ones_and_leaves_nothing(cluster):
         ("validate_driver_update.yml", "driver_update_version=580", 2, "The inventory lists no GPU node"),
     ],
 )
-def test_only_the_simulation_needs_no_inventory(playbook, setting, rc, text):
+def test_only_the_simulation_needs_no_inventory(playbook, setting, rc, text, tmp_path):
     env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "ANSIBLE_INVENTORY": os.devnull}
-    argv = ["ansible-playbook", playbook, "-e", setting]
+    argv = ["ansible-playbook", playbook, "-e", setting, "-e", f"driver_update_report_dir={tmp_path}"]
     done = subprocess.run(argv, cwd=CHECKOUT, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert (done.returncode, text in done.stdout) == (rc, True), done.stdout + done.stderr

@@ -1,9 +1,12 @@
-"""A controller whose disk lasts only for one job, as under AWX."""
+"""status.yml during a run, and on a controller whose disk lasts only for one job, as under AWX."""
 
 import json
 import re
 import shutil
+import time
 from pathlib import Path
+
+import pytest
 
 from lab.cluster import NEW_DRIVER
 from lab.host import CHECKOUT
@@ -40,3 +43,25 @@ def test_results_are_published_and_the_evidence_outlasts_the_controller(cluster)
     assert published(status)["nodes"] == [node]
     for text in (f"Driver {NEW_DRIVER}: {A}. Last seen", f"No update has selected these GPU nodes: {B}"):
         assert text in status.output
+
+
+def test_a_waiting_run_has_a_forecast_and_its_lost_gpu_time_agrees_with_slurms_log(cluster):
+    lab = cluster()
+    job = lab.occupy(A)
+    process = lab.start()
+    lab.read_until(process, "waiting: job")
+    status = lab.play(playbook="status.yml").output
+    assert ("The rollout is running." in status, "The forecast" in status) == (True, True)
+    assert 'run_finished{simulated="true"} 0' in (lab.report_dir / "gpufleet_driver.prom").read_text()
+    time.sleep(10)  # so that emptying lasts many polls
+    lab.release(job)
+    assert "The rollout is done. GPU nodes: 1 accepted." in lab.finish(process).output
+
+    report, slurm = json.loads((lab.report_dir / "report.json").read_text()), lab.observe()
+    gpus, lost = report["nodes"][0]["gpus"], report["gpu_seconds_lost"]
+    reserved, ended, drained = slurm.announced_reservations[0].start, slurm.jobs[job].end, slurm.drains[0].start
+    released = max(period.end for period in slurm.started_reservations)
+    recorded = {"emptying": (gpus - 1) * (ended - reserved) + gpus * (drained - ended), "held": 0}
+    recorded["updating"] = gpus * (released - drained)
+    print(lost, recorded, gpus)
+    assert lost == pytest.approx(recorded, abs=8 * gpus)  # a poll on a busy machine

@@ -1,10 +1,14 @@
 """status.yml's own steps, against the in-process Slurm: what was last seen, who was left out, and the evidence."""
 
 import base64
+import csv
+import io
 import json
 import random
+import re
 import shutil
 import stat
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,13 +17,14 @@ from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.store impo
 from ansible_collections.gpufleet.driver.plugins.module_utils.slurm.client import SlurmError
 from ansible_collections.gpufleet.driver.plugins.module_utils.storage import StorageError
 from ansible_collections.gpufleet.driver.plugins.module_utils.times import utc
-from ansible_collections.gpufleet.driver.plugins.plugin_utils.run import closing, notes
+from ansible_collections.gpufleet.driver.plugins.plugin_utils.report import audit
+from ansible_collections.gpufleet.driver.plugins.plugin_utils.run import closing, notes, readings, reporting
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.run.task import Task
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.settings.variables import read_settings
 
 from lab.inprocess.clock import DAY
 from tests.unit.report.test_report_json import validate
-from tests.unit.rollout.words import NEW, OLD, A, B
+from tests.unit.rollout.words import HOUR, NEW, OLD, A, B, C
 
 STORED = Path(__file__).parent / "stored"
 
@@ -54,6 +59,27 @@ class Controller:
         self.report = json.loads((self.folder / "report.json").read_text())
         validate(self.report)
         return "\n".join(self.result["summary"])
+
+    def metric(self, name):
+        return int(
+            re.search(rf"^gpufleet_{name}.* (\d+)$", (self.folder / "gpufleet_driver.prom").read_text(), re.M)[1]
+        )
+
+    def note_run(self, run, ended, **settings):
+        """As a run does when it writes a report, and at its end. Runs are numbered from 0."""
+        given = {**self.facts(A)["ansible_facts"]["gpufleet_settings"], **settings}
+        calls.call("note_run", given, {"id": str(run), "process": "elsewhere 1"}, {"ended": ended}, False)
+
+    def audit(self, reads, inventory=None):
+        hostvars = {host: {**self.facts(host), "_gpufleet_audit": read} for host, read in reads.items()}
+        for each in hostvars.values():
+            each["ansible_facts"]["gpufleet_settings"]["selected"] = True
+        groups = {"all": [], "gpu_nodes": inventory or list(reads)}
+        play = {"hostvars": hostvars, "ansible_play_hosts_all": list(reads), "groups": groups}
+        self.result = self.step(readings.audit, {**self.facts(A), **play})
+        self.report = json.loads((self.folder / "report.json").read_text())
+        validate(self.report)
+        return {node["name"]: node for node in self.report["audit"]["nodes"]}
 
     def eager(self, host, result, check_mode=False):
         told = self.step(notes.tell_of_eager, self.facts(host), check_mode, result=result)
@@ -92,7 +118,7 @@ def test_what_was_seen_outlasts_a_journal_that_begins_anew(site):
 
 def test_nodes_that_no_run_has_selected_are_listed_also_before_the_first_run(site):
     fleet, controller = site
-    assert "No rollout has begun.\n\nNo update has selected these GPU nodes: gpu[001-004]\n" in controller.status()
+    assert "No update has selected these GPU nodes: gpu[001-004]\n\nNo rollout has begun.\n" in controller.status()
     assert "rollout_start_timestamp_seconds{" not in (controller.folder / "gpufleet_driver.prom").read_text()
     assert "Began" not in (controller.folder / "report.html").read_text()
     fleet.play(limit=[B])
@@ -229,3 +255,177 @@ def test_damaged_evidence_is_named_and_the_rest_is_shown(site, capsys):
     next(fleet.host.folder.glob("evidence/*/*")).write_text('{"format": 1, "packed": "AAAA"}')
     assert "held" in controller.status()
     assert f"The evidence of {A} is gone, or is damaged" in capsys.readouterr().out
+
+
+def test_status_during_a_waiting_run_says_so_and_tells_each_nodes_turn(site):
+    fleet, controller = site
+    for number, node in enumerate(fleet.machines, 1):
+        fleet.submit(node, number * HOUR - 1, number * 60)
+    run = fleet.start()
+    controller.note_run(0, ended=False)
+    fleet.clock.advance(HOUR // 2)
+    writes = fleet.host.writes
+    shown = controller.status()
+    assert ("The rollout is running." in shown, controller.metric("run_finished")) == (True, 0)
+    assert (controller.report["outcomes"]["updating"], fleet.host.writes) == (0, writes)
+    expected = {node["name"]: node["expected_start"] for node in controller.report["nodes"]}
+    assert re.search(rf"^{B} .*{utc(expected[B])}$", shown.partition("The forecast")[2], re.M)
+
+    fleet.finish(run)
+    controller.note_run(0, ended=True)
+    assert all(abs(fleet.times("baseline", node)[0] - at) < 120 for node, at in expected.items())
+    shown = controller.status()
+    assert ("The rollout is done. GPU nodes: 4 accepted." in shown, controller.metric("run_finished")) == (True, 1)
+    assert ("STORED DRIVER" in shown, "No node was asked" in shown, "The forecast" in shown) == (True, True, False)
+
+
+def test_a_run_that_was_killed_while_it_waited_shows_until_another_has_ended(site):
+    fleet, controller = site
+
+    def status():
+        controller.status()
+        return controller.report["status"], controller.report["finished"]
+
+    fleet.submit(A, DAY, 1440)
+    fleet.start(limit=[A])
+    controller.note_run(0, ended=False)
+    fleet.clock.advance(HOUR)
+    fleet.kill_runs()
+    assert status() == ("running", False)
+    with pytest.MonkeyPatch.context() as patch:  # its own controller sees at once that the process is gone
+        patch.setattr(reporting, "dead_among", list)
+        assert status() == ("interrupted", False)
+    fleet.clock.advance(HOUR)
+    assert status() == ("interrupted", False)
+    fleet.play(limit=[A], wait=False)
+    controller.note_run(1, ended=True)
+    assert status() == ("waiting", True)
+    (fleet.host.folder / "runs.json").write_text("{")
+    assert status() == ("waiting", True)
+
+
+def test_the_forecast_keeps_to_the_window_that_the_last_run_was_given(site):
+    fleet, controller = site
+    window = {"window_start": fleet.clock.now + DAY, "window_end": fleet.clock.now + 2 * DAY}
+    fleet.play(limit=[A], wait=False, **window)
+    controller.note_run(0, ended=True, slurm_env={"SLURM_JWT": "hunter2"}, **window)
+    controller.status()
+    assert controller.report["nodes"][0]["expected_start"] == window["window_start"]
+    assert "hunter2" not in (fleet.host.folder / "runs.json").read_text()
+    fleet.slurm.stop()
+    assert "The forecast" not in controller.status()
+
+
+def test_a_rollout_that_leaves_nodes_behind_does_not_read_as_done(site):
+    fleet, controller = site
+    fleet.drain(B, "fan swap")
+    fleet[C].set_fault("unhealthy")
+    settings = {"limit": [A, B, C], "max_unavailable": 4, "max_failures": 4}
+    assert fleet.play(**settings).outcomes == ["updated", "skipped", "held"]
+    fleet.resume(C)
+    assert fleet.play(**settings).outcomes == ["current", "skipped", "skipped"]
+    counts = "1 accepted, 1 in need of attention, 1 skipped, 1 not selected"
+    assert f"The rollout has ended, but not on every node. GPU nodes: {counts}." in controller.status()
+    assert controller.metric('rollout_status{status="incomplete"') == 1
+
+
+def test_an_accepted_node_that_was_seen_on_another_driver_needs_attention(site):
+    fleet, controller = site
+    fleet.play(limit=[A])
+    fleet.clock.advance(HOUR)
+    controller.eager(A, DONE)
+    assert "GPU nodes: 1 in need of attention" in controller.status()
+    assert f"accepted on {NEW}" in controller.report["nodes"][0]["cause"]
+
+
+def test_the_gpu_time_lost_agrees_with_slurms_own_record(site):
+    fleet, controller = site
+    job = fleet.submit(A, 2 * HOUR, 180)
+    fleet[B].set_fault("unhealthy")
+    fleet.play(limit=[A, B], max_unavailable=4, max_failures=4)
+    fleet.clock.advance(HOUR)
+    controller.status()
+    emptied, held = (node["gpu_seconds_lost"] for node in controller.report["nodes"])
+    gpus = controller.report["nodes"][0]["gpus"]
+    reserved, ended = fleet.times("reserve", A)[0], fleet.times("end", A, by="slurm")[0]
+    drained, released = fleet.times("drain", A)[0], fleet.times("unreserve", A)[-1]
+    assert (job.state, ended - reserved > HOUR) == ("COMPLETED", True)
+    one_poll = 30 * gpus
+    assert emptied["emptying"] == pytest.approx(
+        (gpus - 1) * (ended - reserved) + gpus * (drained - ended), abs=one_poll
+    )
+    assert emptied["updating"] == pytest.approx(gpus * (released - drained), abs=gpus)
+    assert sum(held.values()) == pytest.approx(gpus * (fleet.clock.now - fleet.times("drain", B)[0]), abs=gpus)
+
+
+def read(loaded=NEW, **more):
+    kernels = {"kernel": "6.8.0-60", "next_kernel": "6.8.0-60"}
+    return {"driver_version": loaded, "installed_version": loaded, "holds": ["a"], "eager": "off", **kernels, **more}
+
+
+def test_a_mitigated_node_shows_as_such_everywhere(site):
+    fleet, controller = site
+    fleet.play(limit=[A])
+    store = Store(fleet.host.folder, read_only=False)
+    store.save(replace(store.journal(A), outcome="validated", mitigated=True))
+    assert "validated, mitigated" in controller.status()
+    assert (controller.report["groups"]["mitigated"], controller.metric("node_mitigated")) == (1, 1)
+    assert controller.result["stats"]["nodes"][0]["mitigated"] is True
+    assert controller.audit({A: read(eager="on")})[A]["drift"] == []
+    assert "on, mitigated" in controller.result["summary"][1]
+    assert controller.audit({A: read()})[A]["drift"] == ["it was accepted only with EAGER, which is off"]
+
+
+@pytest.mark.parametrize(
+    ("found", "drift"),
+    [
+        (read(), []),
+        (read(OLD), ["not on the target", f"it was accepted on {NEW}"]),
+        (read(installed_version=OLD), [f"a reboot would load {OLD}"]),
+        (read(driver_version=None), ["no driver is loaded", f"a reboot would load {NEW}"]),
+        (read(installed_version=None), ["no known package has its driver"]),
+        (read(next_kernel="6.8.0-64"), ["a reboot would start kernel 6.8.0-64"]),
+        (read(eager="on"), ["EAGER is on"]),
+    ],
+)
+def test_the_audit_names_each_drift(site, found, drift):
+    fleet, controller = site
+    fleet.play(limit=[A])
+    writes = fleet.host.writes
+    node = controller.audit({A: found})[A]
+    assert (node["target"], node["drift"], fleet.host.writes) == (NEW, drift, writes)
+
+
+def test_the_audit_has_every_gpu_node_and_never_shows_a_stored_version_as_read(site):
+    fleet, controller = site
+    fleet.play()
+    broken = read(installed_version=None, holds=None, problem="dpkg is broken")
+    reads = {A: broken, B: {"unreachable": True, "msg": "No route"}, C: {"failed": True, "msg": "x"}, "typo": read()}
+    nodes = controller.audit(reads)
+    assert [(node["reading"], node["loaded"]) for node in nodes.values()] == [
+        ("read", NEW),
+        ("unreachable", None),
+        ("failed", None),
+        ("not in the inventory", None),
+        ("read", NEW),
+    ]
+    assert "GPU nodes: 0 without drift, 1 with drift, 4 not read in full." in controller.result["summary"]
+    assert controller.audit({A: read()}, inventory=[A, B])[B]["reading"] == "not asked"
+    fleet.slurm.stop()
+    assert len(controller.audit({A: read()})) == 4
+    assert "Slurm could not list its nodes" in "".join(controller.result["summary"])
+    (controller.folder / "audit.json").write_text('{"format": 1, "generated": 1, "nodes": [{}]}')
+    controller.status()
+    assert controller.report["audit"] is None
+
+
+def test_no_cell_of_the_csv_is_a_formula():
+    chance = random.Random(0)
+    texts = ["".join(chance.choices('=+-@;,"\t\r\n a1\udc80', k=chance.randrange(1, 8))) for _each in range(500)]
+    found = (audit.entry(text, text, read("570.10", kernel=text, holds=[text] * 2), None, None) for text in texts)
+    written = audit.render_csv({"generated": 1, "nodes": [{**node, "slurm_state": None} for node in found]})
+    for separator in ",;":
+        rows = list(csv.reader(io.StringIO(written.decode("utf-8-sig")), delimiter=separator))
+        assert len(rows) == 1 + len(texts)
+        assert [cell for row in rows for cell in row if cell.lstrip().startswith(tuple("=+-@"))] == []
+    assert b'"\'570.10"' in written

@@ -1,3 +1,4 @@
+from ansible_collections.gpufleet.driver.plugins.module_utils.slurm.hostlist import expand
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.run import tables
 
 
@@ -27,6 +28,20 @@ def test_nodes_that_share_a_warning_share_its_line():
         "gpu0 and 499 more slow On gpu0, for example: 0 GB/s. Look.",
         "a,b hot Hot. Look.",
     ]
+
+
+def test_the_plan_lists_package_changes_once_for_the_nodes_that_share_them():
+    changes = [{"name": "libcuda1", "from": "570-1", "to": "580-1"}, {"name": "imex", "from": None, "to": "580-1"}]
+    unknown = dict.fromkeys(("from_version", "to_version", "free_at", "expected"))
+    plan = tables.plan({f"gpu{n}": {**unknown, "changes": changes if n else []} for n in range(500)})
+    assert "Package changes on gpu0: none\n" in plan
+    assert "Package changes on gpu[1-499]:\n  libcuda1  570-1 -> 580-1\n  imex      absent -> 580-1\n" in plan
+
+
+def test_the_forecast_names_every_node_and_stays_narrow():
+    lines = tables.forecast({f"gpu{n}": {"free_at": 1, "expected": [1, 2]} for n in range(0, 200, 2)}).splitlines()
+    assert [name for line in lines[2:-1] for name in expand(line.split()[0])] == [f"gpu{n}" for n in range(0, 200, 2)]
+    assert max(map(len, lines)) <= 120
 
 
 def test_the_plan_shows_a_jobs_command_once_for_the_nodes_that_share_it():

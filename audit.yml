@@ -1,0 +1,3 @@
+---
+- name: Show what every GPU node runs now
+  ansible.builtin.import_playbook: gpufleet.driver.audit
