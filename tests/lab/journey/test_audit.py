@@ -2,6 +2,7 @@ import csv
 import json
 
 from lab.cluster import OLD_DRIVER
+from lab.host import CHECKOUT
 
 A, B, C, D = "somagpu095", "somagpu096", "somagpu097", "somagpu098"
 
@@ -21,6 +22,7 @@ def test_it_reads_every_gpu_node_beside_its_jobs_and_changes_nothing(cluster):
     traces = "cat $(find /var/lib/gpufleet -type f); grep -ci 'reserv\\|drain\\|submit' /var/log/slurm/slurmctld.log"
     before = lab.slurm(traces)
 
+    lab.launcher = ["env", f"PATH={CHECKOUT}/.venv/oldest/bin:/usr/bin:/bin"]
     run = lab.play(playbook="audit.yml")
     assert (run.rc, "GPU nodes: 1 without drift, 1 with drift, 2 not read in full." in run.output) == (0, True)
     with (lab.report_dir / "audit.csv").open(encoding="utf-8-sig") as file:
