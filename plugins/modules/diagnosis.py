@@ -21,7 +21,7 @@ options:
     description: What to do.
     type: str
     required: true
-    choices: [reserve, diagnose, sum_up]
+    choices: [reserve, diagnose]
   result:
     description: The result of the task that the step reports.
     type: dict

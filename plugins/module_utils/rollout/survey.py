@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
-from typing import Collection
+from typing import Any, Collection
 
+from ..planner.forecast import forecast, left_to_chance
 from ..planner.model import Node, Policy, Span
 from ..slurm.parse import Job, NodeState, Reservation
 from . import budgets, power, site_reservations, slurm_node
@@ -122,6 +123,21 @@ class Survey:
             for name, journal in self.journals.items()
             if name in self.nodes and (name in wanted or name in self.ours or self.is_out(journal))
         ]
+
+    def turns(self, waiting: Collection[str]) -> dict[str, dict[str, Any]]:
+        """The forecast, by node."""
+        fleet, now = self.planner_nodes(waiting, waiting), self._context.now
+        unsure = left_to_chance(fleet, self.policy(), now)
+        expected = forecast([node for node in fleet if node.name not in unsure], self.policy(), now)
+        return {
+            node.name: {
+                "free_at": node.free_at,
+                "expected": expected.get(node.name),
+                "has_no_slot": node.name in unsure,
+            }
+            for node in fleet
+            if node.name in waiting
+        }
 
     def _planner_node(self, node: NodeState, journal: Journal, wanted: bool, attended: bool) -> Node:
         last_job = self.last_job(node.name)
