@@ -429,3 +429,20 @@ def test_no_cell_of_the_csv_is_a_formula():
         assert len(rows) == 1 + len(texts)
         assert [cell for row in rows for cell in row if cell.lstrip().startswith(tuple("=+-@"))] == []
     assert b'"\'570.10"' in written
+
+
+def test_the_status_is_about_the_last_work_and_a_certified_node_is_not_an_updated_one(new_fleet, tmp_path):
+    fleet = new_fleet(2)
+    controller = Controller(fleet, tmp_path)
+    fleet[B].set_fault("ddp_lazy", "570")
+    fleet.submit(B, HOUR, minutes=70)
+    fleet.play(wait=False)
+    fleet.play("certify", accept_eager=True)
+    controller.note_run(1, ended=True, purpose="certify")
+    assert "The certification is done. GPU nodes: 1 accepted, 1 mitigated with EAGER." in controller.status()
+    controller.note_run(2, ended=True)
+    assert "The rollout is not done, and no run is under way. GPU nodes: 1 accepted, 1 still to" in controller.status()
+    fleet.play("rollback")
+    controller.note_run(3, ended=True, purpose="rollback")
+    assert "The rollback is done. The update stays stopped: rollback.yml was run." in controller.status()
+    assert controller.metric("rollout_stopped") == 1
