@@ -14,5 +14,4 @@ class ActionModule(StepAction):
     STEPS: ClassVar[Steps] = {
         "reserve": diagnosis.reserve,
         "diagnose": diagnosis.diagnose,
-        "sum_up": diagnosis.sum_up,
     }

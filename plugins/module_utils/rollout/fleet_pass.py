@@ -11,7 +11,7 @@ from ..slurm.client import SlurmError
 from . import budgets, machine, select_nodes, slurm_node, soak, waiting
 from .catch_up import catch_up
 from .context import Context
-from .model import Journal, Verdict, in_words
+from .model import WORK, Journal, Verdict, in_words
 from .slurm_node import SlurmNode
 from .survey import Survey
 
@@ -74,7 +74,7 @@ def _stop_if_too_many_failed(context: Context, survey: Survey) -> None:
     ]
     allowed = budgets.count(context.settings.max_failures, len(survey.gpu_nodes))
     if len(failures) >= allowed and not survey.stopped:
-        what = "certification" if purpose == "certify" else purpose
+        what = purpose if purpose == "update" else WORK[purpose]
         survey.rollout.stop(purpose, f"the {what} failed on {', '.join(failures[:5])}")
 
 

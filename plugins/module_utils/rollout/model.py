@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Mapping, Sequence, TypedDict, get_args
 
 from ..planner.model import Standing
+from ..versions import satisfies
 from .results import Result
 
 FORMAT = 2
@@ -42,6 +43,7 @@ Outcome = Literal["updated", "validated", "current", "refused", "rolled_back", "
 
 # An update's target starts with a version. These are the targets of the other two purposes.
 RUNNING, PREVIOUS = "running", "previous"
+WORK: dict[Purpose, str] = {"update": "rollout", "certify": "certification", "rollback": "rollback"}
 ACCEPTED = ("updated", "validated", "current")
 BEFORE_THE_CHANGE = ("try_job", "check_before", "mitigate")
 _STEP_NAMES = frozenset(get_args(StepName))
@@ -103,6 +105,9 @@ class Update:
     changed: Sequence[str]  # the names of its changes
     baseline: Mapping[str, Any]  # the evidence from before it
     is_undone: bool = False
+
+    def is_to(self, target: str) -> bool:
+        return self.target == target or satisfies(self.after, target)
 
 
 @dataclass(frozen=True)
@@ -193,6 +198,12 @@ class Journal:
         return self.change("driver")
 
     @property
+    def other_changes(self) -> list[dict[str, Any]]:
+        """In the shape of the driver's packages."""
+        others = (change for change in self.changes if change.name != "driver" and change.is_needed)
+        return [{"name": change.name, "from": change.before, "to": change.after} for change in others]
+
+    @property
     def needs_change(self) -> bool:
         return any(change.is_needed for change in self.changes)
 
@@ -275,6 +286,11 @@ class Rollout:
 
     def includes(self, journal: Journal) -> bool:
         return journal.purpose != "update" or self.targets.get(journal.name, journal.target) == journal.target
+
+
+def driver_of(target: str | None) -> str | None:
+    """Of an update."""
+    return target and target.split()[0]
 
 
 def in_words(target: str) -> str:

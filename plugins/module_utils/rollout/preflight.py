@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any, Mapping, Sequence
 
 from ..findings import Finding
-from ..planner.forecast import forecast, left_to_chance
 from ..slurm.parse import NodeState
 from ..versions import satisfies
 from . import abort, changes, job_fit, machine, power, select_nodes, site_reservations, slurm_node
@@ -40,20 +39,16 @@ def admit(context: Context, entries: Sequence[Mapping[str, Any]]) -> dict[str, A
         abort.give_back_untouched(context, survey, ["update"])
     survey.let_sleep()
     wanted = {answer["name"] for answer in answers.values() if answer["todo"]}
-    fleet = survey.planner_nodes(wanted, wanted) if context.read_only else []
-    unsure = left_to_chance(fleet, survey.policy(), context.now)
-    expected = forecast([node for node in fleet if node.name not in unsure], survey.policy(), context.now)
+    turns = survey.turns(wanted) if context.read_only else {}
     for answer in answers.values():
         if answer["todo"]:
-            journal, last_job = survey.journals[answer["name"]], survey.last_job(answer["name"])
+            journal = survey.journals[answer["name"]]
             answer.update(
+                turns.get(journal.name, {"free_at": None, "expected": None}),
                 ours=journal.standing != "in_service" or answer["needs_cleanup"],
                 could_start=survey.could_start(journal.name),
-                free_at=last_job.end if last_job else context.now,
-                changes=journal.driver.packages,
+                changes=[*journal.driver.packages, *journal.other_changes],
                 job_command=journal.job_command,
-                expected=expected.get(journal.name),
-                has_no_slot=journal.name in unsure,
             )
     return {"nodes": answers}
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Collection, Mapping
 
-from ..versions import satisfies
-from .model import Journal, Rollout, Update, Verdict
+from .model import Journal, Rollout, Verdict
 
 # The site may have changed these since the update, and no driver does.
 _NOT_THE_DRIVERS = ("gpus", "mounts", "infiniband", "cdi")
@@ -21,13 +20,9 @@ def latest_targets(rollout: Rollout, names: Collection[str]) -> set[str]:
 def nothing_to_take_back(journal: Journal, rollout: Rollout, latest: Collection[str]) -> Verdict | None:
     """A node that the latest update never reached must not lose the one before."""
     update, target = journal.last_update, rollout.targets.get(journal.name)
-    if not (update and target and target in latest and _is_to(update, target)):
+    if not (update and target and target in latest and update.is_to(target)):
         return Verdict("current", f"the update to {' or '.join(sorted(latest))} has not changed it")
     return Verdict("current", "it has been taken back already") if update.is_undone else None
-
-
-def _is_to(update: Update, target: str) -> bool:
-    return update.target == target or satisfies(update.after, target)
 
 
 def is_held_in_mid_update(journal: Journal) -> bool:
