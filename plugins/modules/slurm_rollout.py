@@ -22,7 +22,7 @@ options:
     type: str
     required: true
     choices: [open, admit, refuse, poll, advance, advance_some, status, holders, abort, reserve, release,
-      locate, note_run, note_current, note_eager, keep_evidence, kept_evidence, next_notice, settle_notice]
+      judge_soak, locate, note_run, note_current, note_eager, keep_evidence, kept_evidence, next_notice, settle_notice]
   body:
     description: The fleet's settings, the calling run and the request, as JSON.
     type: str

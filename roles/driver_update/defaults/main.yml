@@ -93,7 +93,8 @@ driver_update_job_partition: null
 # `--exclusive`.
 driver_update_job_options: []
 
-# A Slurm feature that names each node's driver, such as `nvidia{branch}` or `nvidia{version}`.
+# A Slurm feature that names each node's driver, such as `nvidia{branch}` or `nvidia{version}`. `remove` takes it away
+# again.
 driver_update_feature: null
 
 # For `eager.yml`, `true` applies the mitigation and `false` removes it.

@@ -127,7 +127,9 @@ argument_specs:
           `--exclusive`.
       driver_update_feature:
         type: str
-        description: A Slurm feature that names each node's driver, such as `nvidia{branch}` or `nvidia{version}`.
+        description: >-
+          A Slurm feature that names each node's driver, such as `nvidia{branch}` or `nvidia{version}`. `remove` takes it
+          away again.
       driver_update_eager:
         type: bool
         default: true
