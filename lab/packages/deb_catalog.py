@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from . import dkms
@@ -14,6 +15,7 @@ from .standin import (
     fabric_manager_service,
     libraries,
     module_source,
+    nvml_link,
     precompiled_module,
 )
 
@@ -76,15 +78,40 @@ def nvidia(release: str) -> list[StandIn]:
     pin = f"Package: *nvidia* cuda-drivers*\nPin: version {branch}.*\nPin-Priority: 1000\n"
     pin_file = "/etc/apt/preferences.d/nvidia-driver-pin"
     pinning = "nvidia-driver-pinning"
-    return [*packages, StandIn(f"{pinning}-{branch}", f"{branch}-1ubuntu1", files={pin_file: pin}, replaces=pinning)]
+    packages.append(StandIn(f"{pinning}-{branch}", f"{branch}-1ubuntu1", files={pin_file: pin}, replaces=pinning))
+    return [replace(package, maintainer="NVIDIA <cudatools@nvidia.com>") for package in packages]
+
+
+def nvidia_535(release: str) -> list[StandIn]:
+    """One DKMS package builds whichever sources are there, and libnvidia-compute still has libnvidia-ml.so."""
+    version, tree = f"{release}-0ubuntu1", f"/usr/src/nvidia-{release}"
+    packages = [
+        replace(package, files={**package.files, **nvml_link(_LIBRARIES)}) if "libnvidia" in package.name else package
+        for package in _user_space(release, version, "-535")
+    ]
+    source, module = _dkms_module(release, version, "-535", "proprietary")
+    return [
+        *packages,
+        replace(source, files={f"{tree}/proprietary": ""}),
+        replace(source, name="nvidia-kernel-open-535", files={f"{tree}/open": ""}, provides=source.name),
+        replace(module, depends=["dkms", source.name, module.depends[2]], files={f"{tree}/dkms.conf": ""}),
+        StandIn("cuda-drivers-535", f"{release}-1", [module.name, *_tool_names("-535")]),
+    ]
+
+
+def ubuntu(release: str, revision: str = "0ubuntu0.24.04.1") -> list[StandIn]:
+    """Canonical's plain driver, which has no companions. PPAs and vendors rebuild it under another revision."""
+    tag, version = f"-{branch_of(release)}", f"{release}-{revision}"
+    return _user_space(release, version, tag) + _dkms_module(release, version, tag, "open")
 
 
 def ubuntu_server(release: str) -> list[StandIn]:
     """Canonical keeps the branch in every name. A precompiled module has its kernel's version, not the driver's."""
     branch = branch_of(release)
     tag, version = f"-{branch}-server", f"{release}-0ubuntu0.24.04.1"
-    packages = _user_space(release, version, tag) + _companions(release, f"-{branch}", version)
     common = f"nvidia-kernel-common{tag}"
+    manager, *companions = _companions(release, f"-{branch}", version)
+    packages = [*_user_space(release, version, tag), replace(manager, depends=[common]), *companions]
     for flavour, suffix in _OPEN_SUFFIX.items():
         base = f"nvidia-headless-no-dkms{tag}{suffix}"
         parts = [f"nvidia-kernel-source{tag}{suffix}", f"libnvidia-compute{tag}", f"nvidia-compute-utils{tag}"]
@@ -152,7 +179,7 @@ def _dkms_module(release: str, version: str, tag: str, flavour: str) -> list[Sta
 
 
 def _companions(release: str, tag: str, version: str = "") -> list[StandIn]:
-    """None of them depends on the driver, which is how they get left behind."""
+    """None of NVIDIA's depends on the driver, which is how they get left behind."""
     version = version or f"{release}-1"
     return [
         StandIn(

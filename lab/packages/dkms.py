@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import shutil
 import struct
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import time
 from pathlib import Path
 
 SWITCHES = Path("/var/lib/lab-packages/switches")
+_TREE = Path("/var/lib/dkms")
 _LICENSES = {"open": "Dual MIT/GPL", "proprietary": "NVIDIA"}
 _PROGBITS, _SYMTAB, _STRTAB = 1, 2, 3
 _ELF_HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
@@ -22,7 +24,10 @@ _SECTION_HEADER = struct.Struct("<IIQQQQIIQQ")
 
 
 def kernel_module(release: str, flavour: str, kernel: str) -> bytes:
-    info = f"version={release}\0license={_LICENSES[flavour]}\0name=nvidia\0vermagic={kernel} SMP\0".encode()
+    return _elf(f"version={release}\0license={_LICENSES[flavour]}\0name=nvidia\0vermagic={kernel} SMP\0".encode())
+
+
+def _elf(info: bytes) -> bytes:
     names = b"\0.modinfo\0.symtab\0.strtab\0"
     sections = [(b".modinfo", _PROGBITS, info), (b".symtab", _SYMTAB, bytes(24)), (b".strtab", _STRTAB, names)]
     body, headers = b"", bytes(_SECTION_HEADER.size)
@@ -51,27 +56,55 @@ def _install(release: str, kernel: str) -> None:
     subprocess.run(["depmod", kernel], check=True)
 
 
-def _remove(release: str) -> None:
-    for kernel in os.listdir("/lib/modules"):
+def _remove(release: str, kernels: list[str]) -> None:
+    for kernel in kernels:
         module = _module_path(kernel)
         if module.exists() and f"version={release}\0".encode() in module.read_bytes():
             module.unlink()
             subprocess.run(["depmod", kernel], check=True)
 
 
+def _install_other(name: str, version: str, kernel: str) -> None:
+    """Its dkms.conf holds what modinfo is to show. As in the real DKMS, an earlier build is used again."""
+    build = _TREE / name / version / kernel / os.uname().machine
+    built = build / f"module/{name}.ko"
+    if not built.exists():
+        driver = subprocess.check_output(["modinfo", "-k", kernel, "-F", "version", "nvidia"], text=True).strip()
+        if (SWITCHES / f"fail-{name}-{driver}").exists():
+            sys.exit(f"Error! Bad return status for module build on kernel: {kernel} ({os.uname().machine})")
+        fields = [*Path(f"/usr/src/{name}-{version}/dkms.conf").read_text().split(), f"built_against={driver}", ""]
+        built.parent.mkdir(parents=True)
+        built.write_bytes(_elf("\0".join(fields).encode()))
+    link = _TREE / name / f"kernel-{kernel}-{build.name}"
+    link.unlink(missing_ok=True)
+    link.symlink_to(build.relative_to(link.parent))
+    shutil.copy(built, _module_path(kernel).with_name(built.name))
+    subprocess.run(["depmod", kernel], check=True)
+
+
+def _remove_other(name: str, kernel: str) -> None:
+    shutil.rmtree(_TREE / name, ignore_errors=True)
+    _module_path(kernel).with_name(f"{name}.ko").unlink(missing_ok=True)
+    subprocess.run(["depmod", kernel], check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="dkms")
     parser.add_argument("action", choices=["install", "remove"])
-    parser.add_argument("-m", choices=["nvidia"], required=True)
+    parser.add_argument("-m", required=True)
     parser.add_argument("-v", required=True)
     parser.add_argument("-k", default=os.uname().release)
     parser.add_argument("--all", action="store_true")
     parser.add_argument("--force", action="store_true")
     arguments = parser.parse_args()
-    if arguments.action == "install":
+    if arguments.m != "nvidia" and arguments.action == "install":
+        _install_other(arguments.m, arguments.v, arguments.k)
+    elif arguments.m != "nvidia":
+        _remove_other(arguments.m, arguments.k)
+    elif arguments.action == "install":
         _install(arguments.v, arguments.k)
     else:
-        _remove(arguments.v)
+        _remove(arguments.v, os.listdir("/lib/modules") if arguments.all else [arguments.k])
 
 
 if __name__ == "__main__":

@@ -27,7 +27,8 @@ def become(source: str, release: str, flavour: str, precompiled: bool) -> None:
     shutil.rmtree(REPOSITORY)
     _SOURCE.write_text(source)
     if source in _DEB_CATALOGS:
-        debs.add(package for offered in RELEASES for package in _DEB_CATALOGS[source](offered))
+        packages = [package for offered in RELEASES for package in _DEB_CATALOGS[source](offered)]
+        debs.add(packages, release=debs.NVIDIA if source == "nvidia" else debs.UBUNTU)
     else:
         _publish_rpms(_EL_MAJORS[source])
     install(release, flavour, precompiled)

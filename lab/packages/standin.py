@@ -35,6 +35,8 @@ class StandIn:
     conflicts: str = ""
     after_install: str = ""
     before_removal: str = ""
+    # NVIDIA's older packages, PPAs and vendors' rebuilds all keep this from Ubuntu's control file.
+    maintainer: str = "Ubuntu Core Developers <ubuntu-devel-discuss@lists.ubuntu.com>"
 
 
 def branch_of(release: str) -> int:
@@ -47,6 +49,10 @@ def libraries(folder: str, release: str, *names: str) -> dict[str, str | bytes |
         files[f"{folder}/{name}.so.{release}"] = ""
         files[f"{folder}/{name}.so.1"] = Link(f"{name}.so.{release}")
     return files
+
+
+def nvml_link(folder: str) -> dict[str, str | bytes | Link]:
+    return {f"{folder}/libnvidia-ml.so": Link("libnvidia-ml.so.1")}
 
 
 def module_source(release: str, flavour: str) -> dict[str, str | bytes | Link]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Callable, Iterable, Sequence
 
@@ -18,6 +19,7 @@ _INSTALL = ("install", "--yes", "--no-install-recommends", "--allow-downgrades",
 _ALWAYS = ("-oAPT::Get::AutomaticRemove=false", "-oAPT::Get::Purge=false", "-oAPT::Get::Show-User-Simulation-Note=0")
 _KEEP_CONFIGURATION = ("--force-confdef", "--force-confold")
 _NAMES_PER_CALL = 2000
+_PINNING_PACKAGE = "nvidia-driver-pinning"
 _NO_UPDATE_HOOKS = "".join(f"#clear APT::Update::{h};\n" for h in ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success"))
 
 
@@ -31,7 +33,19 @@ class Apt(Manager):
         listing = self.commands.read("dpkg-query", "--show", f"--showformat={apt_output.STATUS_FORMAT}\n")
         return apt_output.parse_installed(listing)
 
-    def refresh(self) -> str | None:
+    def traced(self, installed: Sequence[Package]) -> list[Package]:
+        entries = {entry.label: entry for entry in self._policy(installed) if entry.installed}
+        return [_listed(package, entries.get(package.label)) for package in installed]
+
+    def owners(self, path: Path) -> set[str]:
+        lines = self.commands.attempt("dpkg-query", "--search", path).stdout.splitlines()
+        return {name.partition(":")[0] for line in lines for name in line.partition(": ")[0].split(", ")}
+
+    def restrictions(self) -> list[str]:
+        files = [self._setting("Dir::Etc::preferences/f"), *self._pin_files()]
+        return [file.read_text(errors="replace") for file in files if file.is_file()]
+
+    def _fetch_indexes(self) -> str | None:
         """Work on a copy of the indexes: the node's own stay as they are, and their lock stays free."""
         scratch = self.commands.scratch
         skipped = shutil.ignore_patterns("lock", "partial", "auxfiles", "*Contents-*", "*Translation-*", "*dep11*")
@@ -60,7 +74,10 @@ class Apt(Manager):
             if result.rc not in (0, 100):  # it exits 100 when it knows none of the names, which is an answer too
                 raise Refusal("package_tool_failed", f"`apt-cache show` {result.explain()}", "Repair what it reports.")
             found += apt_output.parse_offers(result.stdout)
-        return found
+        # Of two builds with one version, apt takes the first.
+        entries = {(entry.label, entry.version): entry for entry in reversed(self._policy(found))}
+        builds = {package: package for package in reversed(found)}
+        return [_listed(package, entries.get((package.label, package.version))) for package in builds.values()]
 
     def solve(self, selection: Selection) -> Transaction:
         """apt takes the newest version of any dependency unless it is pinned. The first pin to match wins."""
@@ -142,6 +159,26 @@ class Apt(Manager):
     def mark_automatic(self, labels: set[str]) -> None:
         self._when_free("apt-mark", *self._offline(), "auto", *sorted(labels))
 
+    def _policy(self, packages: Sequence[Package]) -> list[apt_output.Listed]:
+        if not packages:
+            return []
+        policy = ("apt-cache", *(self._online() if self._refreshed else self._own_indexes()), "policy")
+        origins = apt_output.parse_origins(self.commands.read(*policy))
+        return apt_output.parse_policy(self.commands.read(*policy, *sorted(labels(packages))), origins)
+
+    def _pin_files(self) -> list[Path]:
+        """Without that of NVIDIA's pinning package, which names the old branch and is replaced with the driver."""
+        files = sorted(file for file in self._setting("Dir::Etc::preferencesparts/d").glob("*") if file.is_file())
+        return [file for file in files if not any(name.startswith(_PINNING_PACKAGE) for name in self.owners(file))]
+
+    def _site_pins(self) -> str:
+        folder = self.commands.scratch / "preferences.d"
+        if not folder.exists():
+            folder.mkdir()
+            for file in self._pin_files():
+                shutil.copyfile(file, folder / file.name)
+        return f"-oDir::Etc::preferencesparts={folder}"
+
     def _when_free(self, *argv: str) -> None:
         self.wait_until_free()
         self.commands.change(*argv)
@@ -161,7 +198,12 @@ class Apt(Manager):
             f"-oDir::State::lists={scratch}/lists",
             f"-oDir::Cache::pkgcache={scratch}/pkgcache.bin",
             f"-oDir::Cache::srcpkgcache={scratch}/srcpkgcache.bin",
+            self._site_pins(),
         ]
+
+    def _own_indexes(self) -> list[str]:
+        cache = self.commands.scratch / "own-pkgcache.bin"
+        return [f"-oDir::Cache::pkgcache={cache}", "-oDir::Cache::srcpkgcache=", self._site_pins()]
 
     def _offline(self) -> list[str]:
         nothing = (
@@ -171,6 +213,10 @@ class Apt(Manager):
             "Dir::Etc::preferencesparts",
         )
         return [*(f"-o{name}=/dev/null" for name in nothing), "-oDir::Cache::pkgcache=", "-oDir::Cache::srcpkgcache="]
+
+
+def _listed(package: Package, entry: apt_output.Listed | None) -> Package:
+    return replace(package, origins=entry.origins, priority=entry.priority) if entry else package
 
 
 def _job(install: Iterable[str | Path], remove: Iterable[Package]) -> list[str]:

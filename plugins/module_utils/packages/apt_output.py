@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import Iterator
+from dataclasses import dataclass
+from typing import Iterator, Mapping
 
 from .model import RELEASE, Package, release_in
 
@@ -13,11 +14,43 @@ _SETTLED = ("installed", "triggers-pending", "triggers-awaited")
 _BUILT_FOR = re.compile(rf"nvidia-kernel-common\S* \(>?= ({RELEASE})")
 _INSTALL = re.compile(r"^Inst ([^\s:]+)\S* (?:\[\S+\] )?\((\S+) .*?\[([\w-]+)\]\)", re.MULTILINE)
 _REMOVE = re.compile(r"^(?:Remv|Purg) (\S+)", re.MULTILINE)
+_TABLE_ENTRY = re.compile(r"^ (\*\*\*|   ) (\S+) (-?\d+).*((?:\n {6,}.*)*)", re.MULTILINE)
 
 STATUS_FORMAT = "".join(
     f"{name}: ${{{name}}}\n"
     for name in ("Package", "Architecture", "Version", "Status", "Maintainer", "Installed-Size", "Depends")
 )
+
+
+@dataclass(frozen=True)
+class Listed:
+    """One entry of a package's version table."""
+
+    label: str
+    version: str
+    installed: bool
+    priority: int
+    origins: tuple[str, ...]
+
+
+def parse_origins(text: str) -> dict[str, str]:
+    """From `apt-cache policy`: the Origin of each index, or its address if its repository declares none."""
+    origins = {}
+    for index, release in re.findall(r"^ *-?\d+ (\S+ .*)(?:\n +release (.*))?", text, re.MULTILINE):
+        origin = re.search(r"(?:^|,)o=(.+?)(?=,[a-z]=|$)", release)
+        origins[index.strip()] = origin[1] if origin else index.split()[0]
+    return origins
+
+
+def parse_policy(text: str, origins: Mapping[str, str]) -> list[Listed]:
+    """From `apt-cache policy NAME...`. Two builds with one version have an entry each."""
+    entries = []
+    for label, table in re.findall(r"^(\S+):\n((?: .*\n?)*)", text, re.MULTILINE):
+        for mark, version, priority, lines in _TABLE_ENTRY.findall(table):
+            indexes = (line.strip().partition(" ")[2] for line in lines.splitlines())
+            found = sorted({origins[index] for index in indexes if index in origins})
+            entries.append(Listed(label, version, mark == "***", int(priority), tuple(found)))
+    return entries
 
 
 def stanzas(text: str) -> Iterator[dict[str, str]]:
@@ -54,7 +87,7 @@ def _package(stanza: dict[str, str]) -> Package:
         stanza.get("Architecture", ""),
         version,
         release=built_for[1] if built_for else release_in(version),
-        origin=stanza.get("Maintainer", ""),
+        maintainer=stanza.get("Maintainer", ""),
         download_bytes=_number(stanza.get("Size", "")),
         installed_bytes=_number(stanza.get("Installed-Size", "")) * 1024,
         settled=_state(stanza) in _SETTLED and "reinstreq" not in stanza.get("Status", ""),

@@ -10,12 +10,14 @@ from typing import Any, Dict
 from .. import storage
 from ..findings import Finding
 from ..gpu import host
-from ..versions import parse_target, satisfies
+from ..versions import satisfies
 from . import copies, system
 from .commands import Commands
 from .driver import Driver
+from .generation import PREVIOUS
 from .model import Refusal, Transaction
 from .plan import Plan
+from .prepare import parse_request
 from .progress import Progress
 from .states import reach
 
@@ -61,10 +63,10 @@ class _Call:
         if self.options["plan"]:
             self._move(Plan.from_dict(self.options["plan"]))
             return
-        target = parse_target(self.options["version"])
+        target = parse_request(self.options["version"])
         progress, last, verified = _last_install()
         if last and progress and progress.unfinished:
-            self._require_same_target(last.driver, target)
+            self._require_same_target(last, target)
             self._install(last)
             return
         self.prepare()
@@ -82,13 +84,14 @@ class _Call:
         if self.options["plan"]:
             self._move(Plan.from_dict(self.options["plan"]))
             return
-        target = None if self.options["version"] is None else parse_target(self.options["version"])
+        target = None if self.options["version"] is None else parse_request(self.options["version"])
         _progress, last, _verified = _last_install()
         instead = "Install the version that you want instead."
         if not last:
-            raise Refusal("no_way_back", "The node keeps no plan of an install, or has been cleaned since.", instead)
+            message = "The node keeps no plan of an install, or has been cleaned since."
+            raise Refusal("no_way_back", message, f"Install the version `{PREVIOUS}`, or the one that you want.")
         # A rescue after an install that never began must not undo the one before it.
-        if target and not satisfies(last.driver.version, target):
+        if target and not _leads_to(last, target):
             message = f"The last install was of driver {last.driver.version}, not {target}, so it was not undone."
             raise Refusal("no_way_back", message, "To undo that one, give its version or none.")
         if not last.can_roll_back:
@@ -152,15 +155,19 @@ class _Call:
                 "Drain the node, and run again when it is empty.",
             )
 
-    def _require_same_target(self, begun: Driver, target: str) -> None:
+    def _require_same_target(self, plan: Plan, target: str) -> None:
         """A plan made from half of a driver would have no working way back."""
-        kinds = ("source", "flavour", "modules")
-        if not satisfies(begun.version, target) or any(self.options[k] not in (None, getattr(begun, k)) for k in kinds):
+        begun, kinds = plan.driver, () if target == PREVIOUS else ("source", "flavour", "modules")
+        if not _leads_to(plan, target) or any(self.options[k] not in (None, getattr(begun, k)) for k in kinds):
             raise Refusal(
                 "packages_broken",
                 f"The change to driver {begun.version} ({begun.kind}) is unfinished.",
                 "Install that one again, or roll it back first.",
             )
+
+
+def _leads_to(plan: Plan, target: str) -> bool:
+    return plan.goes_back if target == PREVIOUS else satisfies(plan.driver.version, target)
 
 
 def _file(identity: str) -> Path:

@@ -36,6 +36,10 @@ class Commands:
     def has(self, program: str) -> bool:
         return shutil.which(program, path=_PATH) is not None
 
+    def find(self, program: str) -> Path:
+        """The file behind the name, through any links."""
+        return Path(shutil.which(program, path=_PATH) or program).resolve()
+
     def attempt(self, *argv: str | Path, cwd: Path | None = None) -> process.Result:
         """Run a command that is allowed to fail, though not to outlast the deadline."""
         result = self._run(argv, cwd)

@@ -25,6 +25,10 @@ def lacking(manager: Manager, packages: Iterable[Package]) -> list[Package]:
     return sorted(package for package in packages if not path_of(manager, package).exists())
 
 
+def size(manager: Manager, packages: Iterable[Package]) -> int:
+    return sum(path_of(manager, package).stat().st_size for package in packages)
+
+
 def discard_damaged(manager: Manager, packages: Iterable[Package]) -> None:
     """A copy may be months old, or have been put there by hand."""
     for file in (path_of(manager, package) for package in packages):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import configparser
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Callable, Iterable, Sequence
 
@@ -21,7 +22,12 @@ _LOCK_SETTINGS = Path("/etc/dnf/plugins/versionlock.conf")
 # Streams and locks hide versions, and stay as they are until the install; so look past them.
 _DNF = ("dnf", "--disableplugin=versionlock", "--color=never")
 _ONLINE = ("--setopt=*.module_hotfixes=1",)
-_OFFLINE = ("--disablerepo=*",)
+# An exclude decides what is planned. It must not hide the way back.
+_PAST_EXCLUDES = "--disableexcludes=all"
+_OFFLINE = ("--disablerepo=*", _PAST_EXCLUDES)
+_RESTRICTION = re.compile(r"^(?:exclude|excludepkgs|includepkgs|priority)\s*=.*(?:\n[ \t].*)*", re.MULTILINE)
+_USUAL_PRIORITY = 99
+_ABOVE_APT_S_SCALE = 1_000_000  # like apt's priorities over 1000, dnf's win over any version
 _EXACTLY = ("--setopt=install_weak_deps=0", "--setopt=clean_requirements_on_remove=0", "--setopt=strict=1")
 
 
@@ -37,11 +43,46 @@ class Dnf(Manager):
     def installed(self) -> list[Package]:
         return dnf_output.parse_packages(self.commands.read("rpm", "-qa", "--qf", dnf_output.INSTALLED_FORMAT))
 
-    def refresh(self) -> str | None:
-        lenient = ("--refresh", "--setopt=*.skip_if_unavailable=1")
-        result = self.commands.attempt(*_DNF, *_ONLINE, *lenient, "repoquery", "--qf", dnf_output.OFFER_FORMAT)
+    def require_usable(self) -> None:
+        if self.commands.find("dnf").name == "dnf5":
+            raise Refusal(
+                "system_unsupported",
+                "This node's dnf is dnf5. Only dnf 4 is supported, whose transactions and locks are different.",
+                "Give the site's own install and rollback tasks.",
+            )
+        _lock_list()
+
+    def owners(self, path: Path) -> set[str]:
+        answer = self.commands.attempt("rpm", "--query", "--file", "--qf", "%{name}\n", path)
+        return set(answer.stdout.split()) if answer.ok else set()
+
+    def restrictions(self) -> list[str]:
+        files = [*Path("/etc/dnf").glob("dnf.conf"), *sorted(Path("/etc/yum.repos.d").glob("*.repo"))]
+        settings = [found for file in files for found in _RESTRICTION.findall(file.read_text(errors="replace"))]
+        return settings + [line for line in _lock_lines() if line.startswith("!")]
+
+    def _fetch_indexes(self) -> str | None:
+        query = ("--setopt=*.skip_if_unavailable=1", "repoquery", "--qf", dnf_output.OFFER_FORMAT)
+        result = self.commands.attempt(*_DNF, *_ONLINE, _PAST_EXCLUDES, "--refresh", *query)
         self._offers = dnf_output.parse_packages(result.stdout)
+        if self._offers and self.restrictions():
+            allowed = dnf_output.parse_packages(self.commands.read(*_DNF, *_ONLINE, *query))
+            self._offers = self._restricted({(package, package.origins) for package in allowed})
         return None if result.ok and "Failed to download metadata" not in result.stderr else result.explain()
+
+    def _restricted(self, allowed: set[tuple[Package, tuple[str, ...]]]) -> list[Package]:
+        priorities = dnf_output.parse_priorities(self.commands.read(*_DNF, "config-manager", "--dump", "*"))
+        bans = [line for line in _lock_lines() if line.startswith("!")]
+        return [
+            replace(
+                offer,
+                priority=_ABOVE_APT_S_SCALE - priorities.get(offer.origins[0], _USUAL_PRIORITY),
+                left_out="is excluded"
+                if (offer, offer.origins) not in allowed or dnf_output.is_banned(offer, bans)
+                else "",
+            )
+            for offer in self._offers
+        ]
 
     def offers(self, is_wanted: Callable[[str], object]) -> list[Package]:
         return [package for package in self._offers if is_wanted(package.name)]
@@ -54,12 +95,13 @@ class Dnf(Manager):
 
     def download(self, packages: Sequence[Package], folder: Path) -> str:
         """dnf checks a signature only when it installs from a repository, which these packages will not be."""
-        result = self.commands.attempt(*_DNF, *_ONLINE, "download", f"--destdir={folder}", *map(_spec, packages))
+        download = (*_DNF, *_ONLINE, _PAST_EXCLUDES, "download", f"--destdir={folder}")
+        result = self.commands.attempt(*download, *map(_spec, packages))
         trouble = "" if result.ok else f"dnf {result.explain()}"
-        signed = {origin: self._demands_signatures(origin) for origin in {package.origin for package in packages}}
+        signed = {origin: self._demands_signatures(origin) for origin in {p.origins[0] for p in packages}}
         for package in packages:
             file = folder / self.file_name(package)
-            if not (self._is_signed(file) if signed[package.origin] else self.is_intact(file)):
+            if not (self._is_signed(file) if signed[package.origins[0]] else self.is_intact(file)):
                 file.unlink(missing_ok=True)
                 trouble = trouble or f"{file.name} is damaged, or is not signed by a key that rpm has imported"
         return trouble

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import re
+from typing import Iterable
 
 from .model import Package, release_in
 
@@ -19,10 +20,29 @@ _LEAVES = ("erased", "obsoleted")
 
 def parse_packages(text: str) -> list[Package]:
     return [
-        Package(name, arch, _plain(version), release_in(version), origin, int(download), int(installed))
+        Package(name, arch, _plain(version), release_in(version), _origins(origin), int(download), int(installed))
         for name, arch, version, download, installed, origin in _PACKAGE.findall(text)
         if arch != "src"
     ]
+
+
+def _origins(repository: str) -> tuple[str, ...]:
+    return () if repository == "installed" else (repository,)
+
+
+def parse_priorities(text: str) -> dict[str, int]:
+    """From `dnf config-manager --dump`, by repository. The lowest number wins."""
+    sections = re.findall(r"^\[(\S+)\]\n(?:(?!\[).*\n)*?priority = (-?\d+)$", text, re.MULTILINE)
+    return {repository: int(priority) for repository, priority in sections}
+
+
+def is_banned(package: Package, lines: Iterable[str]) -> bool:
+    """By a line of `dnf versionlock exclude`, in either of its notations or as a bare pattern."""
+    epoch, rest = package.version.split(":") if ":" in package.version else ("0", package.version)
+    name, arch = package.name, package.arch
+    forms = (name, f"{name}-{rest}", f"{name}-{rest}.{arch}", f"{name}-{epoch}:{rest}.{arch}")
+    bans = [line[1:].strip() for line in lines if line.startswith("!")]
+    return any(fnmatch.fnmatchcase(form, ban) for ban in bans for form in (*forms, f"{epoch}:{forms[2]}"))
 
 
 def parse_resolution(text: str) -> tuple[list[Package], list[str]]:

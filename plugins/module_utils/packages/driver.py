@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from dataclasses import dataclass
 from typing import Iterable, Mapping
 
 from ..versions import branch_of, satisfies
 from .model import RELEASE, Package, version_order
-from .names import FLAVOURS, MODULE_KINDS, Names
+from .names import FLAVOURS, MODULE_KINDS, Names, is_one_of, pattern
+from .origins import source_of
 
 _VERSION_WORD = re.compile(rf"{RELEASE}|[3-9]\d\d")
 _VARIANT_WORDS = ("open", "server", "tesla")
@@ -32,21 +32,10 @@ def fill(templates: Iterable[str], version: str, kernel: str) -> list[str]:
     return [template.format(**values, kernel_short=re.sub(r"\.el\d.*", "", kernel)) for template in templates]
 
 
-def is_one_of(package: Package, templates: Iterable[str]) -> bool:
-    """Whether some branch and kernel would turn one of `templates` into this package's name."""
-    return any(re.fullmatch(_pattern(template), package.name) for template in templates)
-
-
 def candidate_names(names: Names) -> re.Pattern[str]:
     """Finds, among all the names of a distribution, those that a driver might need."""
     groups = [*names.modules.values(), *names.tools.values(), *names.companions.values(), names.nvlink5]
-    return re.compile("|".join([names.family, *(f"^{_pattern(name)}$" for group in groups for name in group)]))
-
-
-@functools.lru_cache(maxsize=None)
-def _pattern(template: str) -> str:
-    anything = {"branch": r"\d{3}", "version": RELEASE, "kernel": r"\d.*", "kernel_short": r"\d.*"}
-    return re.sub(r"([.+])", r"\\\1", template).format(**anything)
+    return re.compile("|".join([names.family, *(f"^{pattern(name)}$" for group in groups for name in group)]))
 
 
 def version_words(name: str) -> list[str]:
@@ -69,24 +58,33 @@ def belongs_to(package: Package, version: str) -> bool:
     return package.release == version if package.release else bool(words)
 
 
-def source_of(package: Package, sources: Mapping[str, Names]) -> str | None:
-    text = f"{package.name} {package.version} {package.origin}"
-    return next((source for source, names in sources.items() if re.search(names.signature, text)), None)
-
-
-def installed_driver(installed: Iterable[Package], sources: Mapping[str, Names]) -> Driver | None:
-    """Read from the package that carries the kernel module."""
+def installed_module(
+    installed: Iterable[Package], sources: Mapping[str, Names], assumed: str | None = None
+) -> tuple[Package, Driver] | None:
+    """The package that carries the kernel module. If its origin names no source, one with such a name is assumed."""
     found = [
-        Driver(package.release, source, flavour, modules)
+        (package, Driver(package.release, source, flavour, modules))
         for package in installed
         if package.release and belongs_to(package, package.release)
         for source, names in sources.items()
         for flavour in FLAVOURS
         for modules in MODULE_KINDS
-        if is_one_of(package, names.modules.get(f"{flavour}-{modules}", ())) and source_of(package, sources) == source
+        if is_one_of(package, names.modules.get(f"{flavour}-{modules}", ()))
     ]
-    # Beside an open package, a proprietary one is transitional; and depmod prefers DKMS's module to a precompiled one.
-    return max(found, key=lambda d: (version_order(d.version), d.flavour == "open", d.modules == "dkms"), default=None)
+
+    def merit(reading: tuple[Package, Driver]) -> tuple[object, ...]:
+        """Beside an open package, a proprietary one has no module. depmod prefers DKMS's to a precompiled one."""
+        package, driver = reading
+        kind = (driver.flavour == "open", driver.modules == "dkms")
+        whose = (driver.source == source_of(package, sources), driver.source == assumed)
+        return version_order(driver.version), kind, whose
+
+    return max(found, key=merit, default=None)
+
+
+def installed_driver(installed: Iterable[Package], sources: Mapping[str, Names]) -> Driver | None:
+    found = installed_module(installed, sources)
+    return found[1] if found else None
 
 
 def companion_role(package: Package, names: Names) -> str | None:

@@ -13,7 +13,7 @@ from .driver import Driver
 from .names import FLAVOURS
 
 _FIRST_OPEN_BRANCH = 515
-_FIRST_BRANCH_WITHOUT_PROPRIETARY = 620
+_FIRST_BRANCH_WITHOUT_PROPRIETARY = 615
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,11 @@ _GENERATIONS = (
     Generation("Grace Hopper", 0x2342, 0x2348, first_branch=535, flavours=("open",)),
     Generation("Hopper", 0x2300, 0x233F, first_branch=520),
     Generation("Ada", 0x2680, 0x28FF, first_branch=520),
-    Generation("Blackwell", 0x2900, 0x31FF, first_branch=570, flavours=("open",)),
+    Generation("Blackwell Ultra", 0x3180, 0x31FF, first_branch=580, flavours=("open",)),
+    Generation("Blackwell", 0x2900, 0x317F, first_branch=570, flavours=("open",)),
 )
+# The branch whose open modules first list a model. That list can lag behind the driver, so an earlier one may work.
+_FIRST_LISTED = {0x233B: ("H200 NVL", 565), 0x2348: ("GH200 144G", 565), 0x2BB5: ("RTX PRO 6000 Server", 575)}
 
 
 def gpu_ids() -> set[int]:
@@ -70,3 +73,7 @@ def support_findings(driver: Driver, devices: Iterable[int]) -> Iterator[Finding
         elif driver.flavour not in generation.flavours:
             message = f"The {driver.flavour} module does not support {gpus}."
             yield Finding("flavour_unsupported", "fail", message, other_flavour)
+        elif device in _FIRST_LISTED and branch < _FIRST_LISTED[device][1]:
+            model, first = _FIRST_LISTED[device]
+            message = f"NVIDIA lists the {model} (10de:{device:04x}) from branch {first}, so {branch} may not run it."
+            yield Finding("gpu_support_unconfirmed", "warn", message, f"Watch the canary, or give it {first} or later.")

@@ -24,13 +24,35 @@ class Manager(abc.ABC):
 
     def __init__(self, commands: Commands) -> None:
         self.commands = commands
+        self._refreshed = False
+        self._trouble: str | None = None
+
+    def require_usable(self) -> None:  # noqa: B027
+        """Refuse if a driver could not be installed and held with it."""
 
     @abc.abstractmethod
     def installed(self) -> list[Package]: ...
 
+    def traced(self, installed: Sequence[Package]) -> list[Package]:
+        """The same packages, with the origins and the priorities that the indexes give them."""
+        return list(installed)
+
     @abc.abstractmethod
+    def owners(self, path: Path) -> set[str]:
+        """The names of the installed packages that have this file."""
+
+    @abc.abstractmethod
+    def restrictions(self) -> list[str]:
+        """The site's pins, excludes and priorities, as text that changes when they do."""
+
     def refresh(self) -> str | None:
         """Fetch the repositories' indexes, before offers, solve and download. Says what went wrong, if anything."""
+        if not self._refreshed:
+            self._trouble, self._refreshed = self._fetch_indexes(), True
+        return self._trouble
+
+    @abc.abstractmethod
+    def _fetch_indexes(self) -> str | None: ...
 
     @abc.abstractmethod
     def offers(self, is_wanted: Callable[[str], object]) -> list[Package]:

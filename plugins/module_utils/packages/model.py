@@ -26,10 +26,13 @@ class Package:
     arch: str
     version: str
     release: str | None = field(default=None, compare=False)  # the driver version that it belongs to
-    origin: str = field(default="", compare=False)  # deb: its maintainer; rpm: its repository
+    origins: tuple[str, ...] = field(default=(), compare=False)  # apt: each repository's Origin; dnf: its id
     download_bytes: int = field(default=0, compare=False)
     installed_bytes: int = field(default=0, compare=False)
     settled: bool = field(default=True, compare=False)  # False if half installed or half removed
+    maintainer: str = field(default="", compare=False)
+    priority: int = field(default=500, compare=False)  # on apt's scale
+    left_out: str = field(default="", compare=False)  # why the site's settings keep it from being installed
 
     @property
     def label(self) -> str:

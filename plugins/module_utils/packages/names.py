@@ -7,9 +7,12 @@ A list of names is a list of alternatives: the first that is offered is taken.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 from dataclasses import dataclass, field
-from typing import Any, Mapping
+from typing import Any, Iterable, Mapping
+
+from .model import RELEASE, Package
 
 FLAVOURS = ("open", "proprietary")
 MODULE_KINDS = ("dkms", "precompiled")
@@ -26,15 +29,24 @@ _SYNONYMS = {
     "persistenced": ["nvidia-compute-utils", "nvidia-persistenced"],
     "fabric_manager_headers": ["nvidia-fabric-manager-devel", "nvidia-fabricmanager-devel"],
     "nvml": ["nvidia-driver-NVML", "libnvidia-ml"],
+    "module_source": ["nvidia-kernel-source", "nvidia-kernel-open"],
 }
+_NOBODY = r"(?!)"
 
 
 @dataclass(frozen=True)
 class Names:
-    signature: str  # searched for in "name version maintainer"; the first source to match owns a package
+    origin: str  # of the repositories that have its packages; the first source to match owns a package
     modules: dict[str, list[str]]
     tools: dict[str, list[str]]
+    marker: str = ""  # in their names, where two sources share an origin
+    maintainer: str = _NOBODY  # stands in for the origin of a build that no repository lists
+    signature: str = ""  # the site's own claim on packages of any origin, by "name version maintainer"
+    site_names: list[str] = field(default_factory=list)  # those that the site has added are of any origin too
+    beside: dict[str, list[str]] = field(default_factory=dict)  # what a module package needs and does not ask for
     companions: dict[str, list[str]] = field(default_factory=lambda: _COMPANIONS)
+    companion_source: str = ""  # whose companions are added, if not its own
+    dependents: list[str] = field(default_factory=lambda: ["nvidia-fs", "gdrdrv", "nv_peer_mem"])
     synonyms: dict[str, list[str]] = field(default_factory=lambda: _SYNONYMS)
     streams: dict[str, list[str]] = field(default_factory=dict)
     nvlink5: list[str] = field(default_factory=lambda: ["nvlsm", "infiniband-diags"])
@@ -43,15 +55,19 @@ class Names:
     family: str = r"nvidia|^cuda-drivers|^libcuda|^libnv|^libxnvctrl|^nvlink5"
     loose: str = r"^nvidia-(settings|xconfig|modprobe|persistenced)$|(?i:xnvctrl)"
     versioned_by_name: str = r"^linux-(modules|objects)-nvidia-\d|^nvidia-driver-pinning-"
+    firmware: str = r"^nvidia-firmware-.*\d\.\d"  # with the version in its name, so that several can be installed
     precompiled: str = r"^linux-(modules|objects|signatures)-nvidia-|^kmod-nvidia-(\d|latest$)"
     kernel: str = r"^linux-image-|^linux-modules-(extra-)?\d|^kernel(-64k|-rt|-uek)?(-core|-devel|-modules.*)?$"
     kernel_meta: str = r"^linux-image-(?!unsigned-)[a-z]"
     fabric_manager_own_version_from: int = 620
 
 
-def _canonical(tag: str, signature: str) -> Names:
+def _canonical(tag: str, marker: str = "", companion_source: str = "") -> Names:
+    """Its maintainer tells nothing: NVIDIA's older packages, PPAs and vendors' rebuilds all name the same one."""
     return Names(
-        signature,
+        r"^Ubuntu",
+        marker=marker,
+        companion_source=companion_source,
         modules={
             "open-dkms": [f"nvidia-dkms-{tag}-open"],
             "proprietary-dkms": [f"nvidia-dkms-{tag}"],
@@ -64,10 +80,12 @@ def _canonical(tag: str, signature: str) -> Names:
 
 _SOURCES = {
     "apt": {
-        "ubuntu-server": _canonical("{branch}-server", r"^\S+-server"),
-        "ubuntu": _canonical("{branch}", r"^linux-|\dubuntu(\d+\.|[2-9])|~\d\d\.\d\d"),
+        "ubuntu-server": _canonical("{branch}-server", marker="-server"),
+        # Canonical's Fabric Manager depends on its -server driver.
+        "ubuntu": _canonical("{branch}", companion_source="nvidia"),
         "debian": Names(
-            r"Debian NVIDIA Maintainers",
+            r"^Debian( Backports)?$",
+            maintainer="Debian NVIDIA Maintainers",
             modules={
                 "open-dkms": ["nvidia-open-kernel-dkms"],
                 "proprietary-dkms": ["nvidia-kernel-dkms", "nvidia-tesla-{branch}-kernel-dkms"],
@@ -79,9 +97,17 @@ _SOURCES = {
             module_files=["nvidia-current", "nvidia-current-open", "nvidia-tesla-{branch}"],
         ),
         "nvidia": Names(
-            "",
+            r"^NVIDIA$",
+            maintainer=r"@nvidia\.com>",
+            # Up to about 550, the open driver is other sources under the proprietary driver's DKMS package.
+            beside={"nvidia-kernel-open-{branch}": ["nvidia-dkms-{branch}"]},
             modules={
-                "open-dkms": ["nvidia-dkms-{branch}-open", "nvidia-dkms-open", "nvidia-kernel-open-dkms"],
+                "open-dkms": [
+                    "nvidia-dkms-{branch}-open",
+                    "nvidia-dkms-open",
+                    "nvidia-kernel-open-dkms",
+                    "nvidia-kernel-open-{branch}",
+                ],
                 "proprietary-dkms": ["nvidia-dkms-{branch}", "nvidia-dkms", "nvidia-kernel-dkms"],
             },
             tools={
@@ -93,7 +119,8 @@ _SOURCES = {
     },
     "dnf": {
         "nvidia": Names(
-            "",
+            "",  # a repository's id is the site's to choose, and nobody else uses these names for the module
+            maintainer="",
             modules={
                 "open-dkms": ["kmod-nvidia-open-dkms"],
                 "proprietary-dkms": ["kmod-nvidia-latest-dkms"],
@@ -110,6 +137,17 @@ _SOURCES = {
 }
 
 
+def is_one_of(package: Package, templates: Iterable[str]) -> bool:
+    """Whether some branch and kernel would turn one of `templates` into this package's name."""
+    return any(re.fullmatch(pattern(template), package.name) for template in templates)
+
+
+@functools.lru_cache(maxsize=None)
+def pattern(template: str) -> str:
+    anything = {"branch": r"\d{3}", "version": RELEASE, "kernel": r"\d.*", "kernel_short": r"\d.*"}
+    return re.sub(r"([.+])", r"\\\1", template).format(**anything)
+
+
 def sources(manager: str, overrides: Mapping[str, Any]) -> dict[str, Names]:
     """Every source of this package manager, in the order of their claims, with the site's overrides applied."""
     known = sorted({source for sources in _SOURCES.values() for source in sources})
@@ -120,7 +158,7 @@ def sources(manager: str, overrides: Mapping[str, Any]) -> dict[str, Names]:
 
 
 def _overridden(names: Names, changes: dict[str, Any]) -> Names:
-    defaults = dataclasses.asdict(names)
+    defaults = {key: value for key, value in dataclasses.asdict(names).items() if key != "site_names"}
     merged: dict[str, Any] = {}
     for key, value in changes.items():
         if key not in defaults:
@@ -130,7 +168,13 @@ def _overridden(names: Names, changes: dict[str, Any]) -> Names:
     kinds = [f"{flavour}-{kind}" for flavour in FLAVOURS for kind in MODULE_KINDS]
     if not set(merged.get("modules", ())).issubset(kinds):
         raise ValueError(f"names: the keys of modules are {', '.join(kinds)}.")
-    return dataclasses.replace(names, **merged)
+    changed = dataclasses.replace(names, **merged)
+    built_in = {name for sources in _SOURCES.values() for known in sources.values() for name in _required(known)}
+    return dataclasses.replace(changed, site_names=sorted(_required(changed) - built_in))
+
+
+def _required(names: Names) -> set[str]:
+    return {name for group in (*names.modules.values(), *names.tools.values()) for name in group}
 
 
 def _check(key: str, value: Any, expected: type) -> None:

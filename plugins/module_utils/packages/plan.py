@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from dataclasses import asdict, dataclass, field
-from typing import Any, Iterable
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Iterable, Sequence
 
-from .driver import Driver
-from .model import Package, Transaction, release_in
+from .driver import Driver, in_family, members
+from .model import Package, Transaction, labels, release_in
+from .names import Names
 
 FORMAT = 1
 _WORD = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+:~^-]*")
@@ -25,6 +26,7 @@ class Plan:
     transaction: Transaction = field(default_factory=Transaction)
     checksums: dict[Package, str] = field(default_factory=dict)
     stream: str | None = None
+    goes_back: bool = False  # to what the node had before its last accepted change
 
     @property
     def can_roll_back(self) -> bool:
@@ -34,6 +36,25 @@ class Plan:
     def identity(self) -> str:
         """The same for two plans that make the same change."""
         return fingerprint([asdict(self.driver), self.transaction.changes()])
+
+    def reversed(self, previous: Driver) -> Plan:
+        """Whatever the change brought counts among the members, since all of it must leave again."""
+        afterwards = (self.members - self.transaction.outgoing) | self.transaction.incoming
+        backwards = self.transaction.reversed()
+        return replace(self, driver=previous, previous=self.driver, members=afterwards, transaction=backwards)
+
+    def members_afterwards(self, names: Names) -> frozenset[Package]:
+        arriving = (package for package in self.transaction.incoming if in_family(package, names))
+        return (self.members - self.transaction.outgoing).union(arriving)
+
+    def differences(self, installed: Sequence[Package], names: Names, done: bool) -> set[str]:
+        """The labels of the packages that are not as they should be before the change, or when it is done."""
+        expected = self.members | self.transaction.outgoing
+        if done:
+            expected = (expected - self.transaction.outgoing) | self.transaction.incoming
+        touched = labels(self.members | self.transaction.packages)
+        found = {*members(installed, names, None), *(package for package in installed if package.label in touched)}
+        return labels(found ^ expected)
 
     def to_dict(self) -> dict[str, Any]:
         def lines(packages: Iterable[Package]) -> list[str]:
@@ -50,6 +71,7 @@ class Plan:
             "outgoing_others": lines(self.transaction.outgoing - self.members),
             "incoming": lines(self.transaction.incoming),
             "stream": self.stream,
+            "goes_back": self.goes_back,
         }
 
     @classmethod
@@ -76,6 +98,7 @@ class Plan:
                 Transaction(packages("incoming"), packages("outgoing") | packages("outgoing_others")),
                 checksums,
                 _word(record["stream"]) if record["stream"] else None,
+                record.get("goes_back") is True,
             )
         except (KeyError, TypeError, IndexError, AttributeError) as error:
             raise ValueError(f"plan: it is not as state=prepared returned it ({error!r}).") from error

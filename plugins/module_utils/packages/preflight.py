@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Iterable, Iterator, Mapping, Sequence
 
 from ..findings import Finding
-from . import boot, signing
+from . import boot, dependents, signing
 from .commands import Commands
 from .driver import Driver, in_family, installed_driver
 from .manager import Manager
@@ -31,14 +31,17 @@ def kernel_findings(kernel: str, allowed: bool) -> Iterator[Finding]:
         )
 
 
-def build_findings(commands: Commands, driver: Driver, kernel: str) -> Iterator[Finding]:
-    if driver.modules != "dkms":
+def build_findings(commands: Commands, driver: Driver, kernel: str, names: Names) -> Iterator[Finding]:
+    others = dependents.find(commands, names, (kernel, boot.running_kernel()))
+    yield from dependents.source_findings(others)
+    if driver.modules != "dkms" and not others:
         return
+    built = "the module" if driver.modules == "dkms" else listing(others)
     if not Path(f"/lib/modules/{kernel}/build/Makefile").exists():
         yield Finding(
             "headers_missing",
             "fail",
-            f"DKMS cannot build the module: the headers of kernel {kernel} are not installed.",
+            f"DKMS cannot build {built}: the headers of kernel {kernel} are not installed.",
             f"Install linux-headers-{kernel} or kernel-devel-{kernel}.",
         )
     yield from signing.key_findings(commands)
@@ -62,6 +65,16 @@ def foreign_holds(manager: Manager, transaction: Transaction, names: Names) -> s
     return manager.holds(transaction.packages) - manager.holds(ours)
 
 
+def hold_findings(held: set[str], driver: Driver) -> Iterator[Finding]:
+    if held:
+        yield Finding(
+            "transaction_breaks_hold",
+            "fail",
+            f"Installing driver {driver.version} would change packages that the site holds: {listing(held)}.",
+            "Update them first, or release their holds.",
+        )
+
+
 def transaction_findings(
     transaction: Transaction, held: set[str], driver: Driver, sources: Mapping[str, Names]
 ) -> Iterator[Finding]:
@@ -80,13 +93,7 @@ def transaction_findings(
             f"Installing driver {driver.version} would remove {listing(unrelated)}.",
             "Remove them yourself, or replace them with versions that accept this driver.",
         )
-    if held:
-        yield Finding(
-            "transaction_breaks_hold",
-            "fail",
-            f"Installing driver {driver.version} would change packages that the site holds: {listing(held)}.",
-            "Update them first, or release their holds.",
-        )
+    yield from hold_findings(held, driver)
     arriving = installed_driver(transaction.incoming, sources)
     if arriving and (arriving.version, arriving.flavour) != (driver.version, driver.flavour):
         yield Finding(

@@ -5,16 +5,16 @@ from __future__ import annotations
 import re
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Iterable
+from typing import Any, Iterable, Iterator, Sequence
 
 from .. import storage
 from ..findings import Finding, Severity, passed
 from ..versions import is_branch, parse_target, satisfies
-from . import boot, copies, hardware, names, preflight, verify
-from .driver import Driver, candidate_names, fill, installed_driver
+from . import boot, copies, generation, hardware, names, nvml_link, origins, preflight, survey
+from .driver import Driver, candidate_names, fill, in_family, installed_driver, installed_module
 from .model import Package, Refusal, Transaction, labels, listing
 from .plan import Plan, fingerprint
-from .selection import Selector
+from .selection import Selector, excluded, why_left_out
 from .system import System
 
 _LAST_PLAN = copies.FOLDER / "prepared.json"
@@ -36,6 +36,10 @@ class Request:
     check_mode: bool = False
 
 
+def parse_request(version: object) -> str:
+    return generation.PREVIOUS if version == generation.PREVIOUS else parse_target(version)
+
+
 class _Refused(Exception):
     """The findings so far say why."""
 
@@ -50,7 +54,10 @@ class Preparation:
 
     def run(self) -> None:
         try:
-            plan = self._plan(self._survey())
+            self.manager.require_usable()
+            self.manager.wait_until_free()
+            self._note_installed(self.manager.installed())
+            plan = self._plan_way_back() if self.request.target == generation.PREVIOUS else self._plan(self._survey())
         except _Refused:
             return
         self.result["plan"] = plan.to_dict()
@@ -60,13 +67,18 @@ class Preparation:
         if not passed(self.findings):
             raise _Refused
 
+    def _note_installed(self, installed: list[Package]) -> None:
+        driver = installed_driver(installed, self.sources)
+        self.result["installed_version"] = driver.version if driver else None
+
+    def _resolution_key(self, wanted: Driver) -> str:
+        return f"{self.system.name}/{wanted.source}/{wanted.flavour}/{wanted.version}"
+
     def _survey(self) -> Selector:
-        self.manager.wait_until_free()
-        installed = self.manager.installed()
-        current = installed_driver(installed, self.sources)
-        self.result["installed_version"] = current.version if current else None
+        found = survey.take(self.manager, self.sources, self.request.source, self.request.flavour)
+        installed, current = found.installed, found.driver
         wanted = self._wanted(current)
-        key = f"{self.system.name}/{wanted.source}/{wanted.flavour}/{self.request.target}"
+        key = self._resolution_key(wanted)
         version = parse_target(self.request.resolved.get(key, self.request.target))
         if key in self.request.resolved and (is_branch(version) or not satisfies(version, self.request.target)):
             raise ValueError(f"resolved: {version} for {key} is not a full version of {self.request.target}.")
@@ -76,12 +88,6 @@ class Preparation:
 
     def _wanted(self, current: Driver | None) -> Driver:
         request = self.request
-        if not current and (stray := verify.modules_on_disk(self.commands, ["nvidia"], boot.running_kernel())):
-            raise Refusal(
-                "driver_not_packaged",
-                f"Driver {stray[0].version} ({stray[0].path}) does not come from a package with a known name.",
-                "For the .run installer or an image, give the site's own install tasks. Otherwise override the names.",
-            )
         source = request.source or (current.source if current else None)
         if source is None or source not in self.sources:
             raise Refusal(
@@ -93,18 +99,12 @@ class Preparation:
         return Driver(request.target, source, request.flavour or flavour, request.modules or modules)
 
     def _plan(self, selector: Selector) -> Plan:
-        self.manager.holds(())  # refuses if there is no way to hold
         objections = list(preflight.kernel_findings(selector.kernel, self.request.allow_kernel_change))
         if selector.is_done() and all(package.settled for package in selector.members):
             self.result["can_roll_back"] = True
             self._report(objections)
             return self._bare_plan(selector)
-        self._report(
-            objections,
-            hardware.support_findings(selector.wanted, hardware.gpu_ids()),
-            preflight.build_findings(self.commands, selector.wanted, selector.kernel),
-            preflight.unfinished_work(selector.installed, selector.names),
-        )
+        self._report(objections, self._node_findings(selector.wanted, selector.kernel, selector.installed))
         plan = self._recall(selector)
         if plan:
             self.result["changes"] = plan.transaction.changes()
@@ -113,12 +113,49 @@ class Preparation:
             plan = self._bare_plan(selector) if selector.is_done() else self._solve(selector, offers)
         return self._finish(plan)
 
+    def _node_findings(self, wanted: Driver, kernel: str, installed: Sequence[Package]) -> Iterator[Finding]:
+        known = self.sources[wanted.source]
+        yield from hardware.support_findings(wanted, hardware.gpu_ids())
+        yield from preflight.build_findings(self.commands, wanted, kernel, known)
+        yield from preflight.unfinished_work(installed, known)
+
+    def _plan_way_back(self) -> Plan:
+        """No repository is asked: the copies are all that is needed, in both directions."""
+        installed = self.manager.installed()
+        plan = generation.way_back(self.manager.name, installed, boot.next_kernel(self.commands))
+        self.sources = names.sources(self.manager.name, plan.names)
+        self._note_installed(installed)
+        driver, transaction = plan.driver, plan.transaction
+        self.result.update(
+            resolution_key=self._resolution_key(driver), version=driver.version, changes=transaction.changes()
+        )
+        self._report(preflight.kernel_findings(plan.kernel, self.request.allow_kernel_change))
+        if not transaction.packages:
+            return self._finish(plan)
+        if bad := copies.spoiled(self.manager, transaction.incoming, plan.checksums):
+            message = f"Package files in {copies.FOLDER} are missing or have changed: {listing(p.name for p in bad)}."
+            raise Refusal("copies_missing", message, f"Put them back, or run an update to {driver.version}.")
+        held = preflight.foreign_holds(self.manager, transaction, self.sources[driver.source])
+        at_least = copies.size(self.manager, transaction.incoming)
+        self._report(
+            self._node_findings(driver, plan.kernel, installed),
+            preflight.hold_findings(held, driver),
+            preflight.space_findings(preflight.space_needed(at_least, driver, plan.kernel)),
+        )
+        files = [copies.path_of(self.manager, package) for package in sorted(transaction.incoming)]
+        if strays := labels(self.manager.preview(files, transaction.removed).packages) - labels(transaction.packages):
+            message = f"Going back to driver {driver.version} would now also change {listing(strays)}."
+            raise Refusal("previous_outdated", message, "Remove them, or replace them with versions that accept it.")
+        if not self.request.check_mode:  # a lost copy of an installed package may be made again
+            plan = replace(plan, checksums=self._copy(transaction, {}))
+        return self._finish(plan)
+
     def _bare_plan(self, selector: Selector) -> Plan:
         return Plan(selector.wanted, selector.current, selector.kernel, self.request.names, frozenset(selector.members))
 
     def _resolve(self, selector: Selector) -> tuple[Selector, list[Package]]:
         trouble = self.manager.refresh()
-        offers = self.manager.offers(candidate_names(selector.names).search)
+        offers = self._ranked(selector, self.manager.offers(candidate_names(selector.names).search))
         if trouble:
             self.findings.append(
                 Finding(
@@ -132,15 +169,31 @@ class Preparation:
             self._report()
         selector = selector.resolved(offers)
         self.result["version"] = selector.wanted.version
+        if selector.passed_over:
+            message = f"The site's package settings leave out newer versions: {why_left_out(selector.passed_over)}."
+            self.findings.append(Finding("versions_left_out", "warn", message, "None, if that is meant."))
         return selector, offers
+
+    def _ranked(self, selector: Selector, offers: list[Package]) -> list[Package]:
+        module = installed_module(selector.installed, self.sources)
+        return origins.ranked(offers, selector.installed, module[0] if module else None)
 
     def _solve(self, selector: Selector, offers: list[Package]) -> Plan:
         solved = self.manager.solve(selector.select(offers))
         self.result["changes"] = solved.changes()
         involved = {package.name for package in solved.packages}
-        offered = {package: package for package in self.manager.offers(involved.__contains__)}
+        # Of one build in several repositories, the copy that the site prefers.
+        builds = sorted(self.manager.offers(involved.__contains__), key=lambda p: (not p.left_out, p.priority))
+        offered = {package: package for package in builds}
+        allowed = {package for package in offers if not package.left_out}
+        unwanted = solved.incoming - allowed
+        if barred := [package for package in offers if package in unwanted and in_family(package, selector.names)]:
+            raise excluded(selector.wanted.version, barred)
         # A module for a kernel that is not installed is not listed. The kernel that it brings is refused below.
         transaction = replace(solved, incoming=frozenset(offered.get(package, package) for package in solved.incoming))
+        current, keeps_module_package = selector.current, not installed_driver(transaction.packages, self.sources)
+        if current and current.flavour != selector.wanted.flavour and keeps_module_package:
+            raise survey.unclear_flavour(current, "Rebuild the module, or remove it if no package owns it.")
         held = preflight.foreign_holds(self.manager, transaction, selector.names)
         self._report(
             preflight.transaction_findings(transaction, held, selector.wanted, self.sources),
@@ -210,15 +263,15 @@ class Preparation:
             message = f"A rollback would need {listing(lost)}, which no repository has any more."
             action = f"Put the files into {copies.FOLDER}, or allow an update with no rollback."
             self._report([Finding("no_way_back", severity, message, action)])
+        self._report(nvml_link.findings(self.manager, plan))
         return plan
 
     def _given(self, selector: Selector) -> str:
         """Everything that a plan follows from, except for the repositories."""
         packages = sorted(map(str, selector.installed))
         holds = sorted(self.manager.holds(selector.installed))
-        return fingerprint(
-            [asdict(selector.wanted), selector.kernel, selector.fabric, self.request.names, packages, holds]
-        )
+        node = [selector.kernel, selector.fabric, self.request.names, packages, holds]
+        return fingerprint([asdict(selector.wanted), *node, *self.manager.restrictions()])
 
     def _recall(self, selector: Selector) -> Plan | None:
         """A node may wait for days. Its plan stays good, even if the repository drops the version meanwhile."""

@@ -12,14 +12,15 @@ from .driver import (
     belongs_to,
     companion_role,
     fill,
-    is_one_of,
     members,
-    source_of,
     stem,
     version_words,
 )
 from .model import Package, Refusal, labels, listing, version_order
-from .names import Names
+from .names import Names, is_one_of
+from .origins import publisher_behind, publisher_of, source_of
+
+_KERNEL_BUILD = r"(?<=-)\d{1,2}\.\d+\.\d+-\d+(\.\d+)*"
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Selector:
     wanted: Driver  # its version may be only a branch until it is resolved
     kernel: str
     fabric: str | None  # "nvswitch" or "nvlink5"
+    passed_over: Sequence[Package] = ()  # of each newer version, a package that the site's settings leave out
 
     @property
     def names(self) -> Names:
@@ -48,7 +50,7 @@ class Selector:
 
     def is_done(self) -> bool:
         """Whether the node has the whole driver already, which takes no repository to tell."""
-        present = self.members
+        present = [package for package in self.members if not self._is_leftover(package)]
         modules = fill(self.names.modules.get(self.wanted.kind, ()), self.wanted.version, self.kernel)
         return (
             self.current == self.wanted
@@ -77,28 +79,68 @@ class Selector:
                 f"driver {self.wanted.version} for kernel {self.kernel}. It has: {', '.join(newest) or 'none'}.",
                 "Choose one of those versions, or add a repository that has this one.",
             )
-        return replace(self, wanted=replace(self.wanted, version=max(matching, key=version_order)))
+        passed_over: list[Package] = []
+        for version in sorted(matching, key=version_order, reverse=True):
+            selector = replace(self, wanted=replace(self.wanted, version=version), passed_over=tuple(passed_over))
+            if not (barred := selector._barred(offers)):
+                return selector
+            passed_over += barred[:1]
+        raise excluded(self.wanted.version, passed_over)
 
     def select(self, offers: Sequence[Package]) -> Selection:
         known = [*self.installed, *offers]
         fitting = [package for package in known if belongs_to(package, self.wanted.version)]
         own = self._from(self.wanted.source, fitting)
         chosen = [self._first("the kernel module", self.names.modules[self.wanted.kind], own)]
+        for module, needed in self.names.beside.items():
+            if is_one_of(chosen[0], [module]):
+                chosen.append(self._first("the module's build", needed, own))
         chosen += [self._first(tool, templates, own) for tool, templates in self.names.tools.items()]
         for role in sorted(self._companion_roles()):
             candidates = [package for package in known if self._has_own_version(package)] + fitting
-            chosen.append(self._first(role, self.names.companions[role], candidates))
+            chosen.append(self._companion(role, candidates))
         chosen += [self._first(name, [name], offers) for name in self._missing_extras()]
         successors = {package: self._successor(package, fitting) for package in self.members}
         chosen += filter(None, successors.values())
         install = {package.label: package for package in reversed(chosen)}
-        pins = {package.label: package for package in sorted(fitting, key=self._merit)}
+        pins = {package.label: package for package in sorted(fitting, key=self._merit) if not package.left_out}
         remove = [
             package
             for package, successor in successors.items()
             if package.label not in install and (successor or not re.search(self.names.loose, package.name))
         ]
         return Selection(sorted(install.values()), remove, sorted({**pins, **install}.values()))
+
+    def _barred(self, offers: Sequence[Package]) -> list[Package]:
+        """The packages that this version needs, and that the site's settings leave out."""
+        try:
+            needed = [] if self.is_done() else self.select(offers).install
+        except Refusal:  # the version is not whole. That is told, unless its module is left out anyway
+            fitting = [package for package in (*self.installed, *offers) if belongs_to(package, self.wanted.version)]
+            own = self._from(self.wanted.source, fitting)
+            modules = [package for package in own if is_one_of(package, self.names.modules[self.wanted.kind])]
+            needed = modules if all(package.left_out for package in modules) else []
+        return [package for package in needed if package.left_out]
+
+    def _is_leftover(self, package: Package) -> bool:
+        """Of no effect on the driver that runs: another version's firmware, another kernel's module, an empty name."""
+        if belongs_to(package, self.wanted.version):
+            return False
+        if re.search(self.names.precompiled, package.name) and (build := re.search(_KERNEL_BUILD, package.name)):
+            return not re.match(rf"{re.escape(build[0])}(?!\d)", self.kernel)
+        transitional = bool(package.release and not belongs_to(package, package.release))
+        return transitional or bool(re.search(self.names.firmware, package.name))
+
+    def _companion(self, role: str, candidates: Sequence[Package]) -> Package:
+        """It keeps its publisher, unless that is the one whose driver the node is leaving."""
+        had = {publisher_of(p, self.sources) for p in self.installed if companion_role(p, self.names) == role} - {""}
+        if self.current and self.current.source != self.wanted.source:
+            had.discard(publisher_behind(self.current.source))
+        templates = self.names.companions[role]
+        if had:
+            theirs = [p for p in candidates if p in self.installed or publisher_of(p, self.sources) in had]
+            return self._first(f"{role} from {listing(had)}", templates, theirs)
+        return self._first(role, templates, candidates, self.names.companion_source)
 
     def _companion_roles(self) -> set[str]:
         installed = filter(None, (companion_role(package, self.names) for package in self.installed))
@@ -115,16 +157,24 @@ class Selector:
         )
 
     def _from(self, source: str | None, packages: Iterable[Package]) -> list[Package]:
-        return [package for package in packages if source_of(package, self.sources) == source]
+        """The installed driver's packages are of its source, also where only the site's setting says so."""
+        assumed = set(self.installed) if self.current and self.current.source == source else set()
+        return [
+            package
+            for package in packages
+            if (source_of(package, self.sources) or (source if package in assumed else None)) == source
+        ]
 
-    def _merit(self, package: Package) -> tuple[object, ...]:
-        """Between builds of one package. Ubuntu's two sources share their companions."""
-        source = source_of(package, self.sources) or ""
-        same_publisher = source.split("-")[0] == self.wanted.source.split("-")[0]
+    def _merit(self, package: Package, source: str = "") -> tuple[object, ...]:
+        """Between builds of one package."""
+        same_publisher = publisher_of(package, self.sources) == publisher_behind(source or self.wanted.source)
         tied = package.release is not None
-        return same_publisher, tied, tied and package in self.installed, version_order(package.version)
+        present = tied and package in self.installed
+        return not package.left_out, same_publisher, tied, present, version_order(package.version)
 
-    def _first(self, purpose: str, templates: Sequence[str], candidates: Sequence[Package]) -> Package:
+    def _first(
+        self, purpose: str, templates: Sequence[str], candidates: Sequence[Package], source: str = ""
+    ) -> Package:
         alternatives = fill(templates, self.wanted.version, self.kernel)
         builds = [package for package in candidates if package.label in alternatives]
         if not builds:
@@ -135,25 +185,32 @@ class Selector:
                 "Choose a version that the repository has in full. If the package was renamed, override its name.",
             )
         return max(
-            builds, key=lambda build: (self._merit(build)[0], -alternatives.index(build.name), self._merit(build))
+            builds, key=lambda p: (self._merit(p, source)[:2], -alternatives.index(p.name), self._merit(p, source))
         )
 
     def _successor(self, old: Package, fitting: Sequence[Package]) -> Package | None:
         """The package that does the job of `old` in the wanted driver, whatever it is called there."""
         if companion_role(old, self.names) or self._is_other_module(old):
             return None
+        if re.search(self.names.firmware, old.name) and self.current and not belongs_to(old, self.current.version):
+            return None  # a leftover, perhaps another publisher's
         stems = {stem(old.name)}
         for synonyms in self.names.synonyms.values():
             if stem(old.name) in map(stem, synonyms):
                 stems.update(map(stem, synonyms))
         source = source_of(old, self.sources)
-        if self.current and source == self.current.source:
-            source = self.wanted.source
+        # One of another publisher than the module's keeps it.
+        with_the_module = {publisher_of(p, self.sources) for p in self.members if self._is_module(p)}
+        if not source and publisher_of(old, self.sources) not in {"", *with_the_module}:
+            builds = [p for p in fitting if publisher_of(p, self.sources) == publisher_of(old, self.sources)]
+        else:
+            follows = not source or (self.current and source == self.current.source)
+            builds = self._from(self.wanted.source if follows else source, fitting)
         foreign = old.label.partition(":")[2]
         wants_open = self.wanted.flavour == "open"
         candidates = [
             package
-            for package in self._from(source, fitting)
+            for package in builds
             if stem(package.name) in stems
             and package.label.partition(":")[2] == foreign
             and (wants_open or "open" not in package.name.split("-"))
@@ -175,4 +232,19 @@ class Selector:
         """The module is chosen by its name alone, except for Ubuntu's modules for the other kernels."""
         if re.search(self.names.precompiled, package.name):
             return self.wanted.modules != "precompiled"
+        return self._is_module(package)
+
+    def _is_module(self, package: Package) -> bool:
         return any(is_one_of(package, t) for names in self.sources.values() for t in names.modules.values())
+
+
+def why_left_out(packages: Iterable[Package]) -> str:
+    return listing(f"{package} {package.left_out}" for package in packages)
+
+
+def excluded(version: str, packages: Iterable[Package]) -> Refusal:
+    return Refusal(
+        "version_excluded",
+        f"The site's package settings leave out driver {version}: {why_left_out(packages)}.",
+        "Choose another version, or change apt's pins, or dnf's excludes and priorities, to allow this one.",
+    )

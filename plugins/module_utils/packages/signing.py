@@ -10,6 +10,9 @@ from ..findings import Finding
 from .commands import Commands
 
 _SECURE_BOOT = Path("/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c")
+# Set by `mokutil --disable-validation`. The kernel then takes Secure Boot to be off.
+_VALIDATION_OFF = Path("/sys/firmware/efi/efivars/MokSBStateRT-605dab50-e046-4300-abb6-3dd810dd8b23")
+_VALIDATION_OFF_IN_TABLE = Path("/sys/firmware/efi/mok-variables/MokSBStateRT")
 _SIG_ENFORCE = Path("/sys/module/module/parameters/sig_enforce")
 _DEFAULT_CERTIFICATES = ("/var/lib/shim-signed/mok/MOK.der", "/var/lib/dkms/mok.pub")
 _TRUSTED = re.compile(r"is already (enrolled|in db|in the built-in)")
@@ -17,9 +20,13 @@ _TRUSTED = re.compile(r"is already (enrolled|in db|in the built-in)")
 
 def signatures_enforced() -> bool:
     """The kernel can demand signatures with Secure Boot off."""
-    if _SECURE_BOOT.exists() and _SECURE_BOOT.read_bytes().endswith(b"\x01"):
+    if _is_set(_SECURE_BOOT) and not (_is_set(_VALIDATION_OFF) or _is_set(_VALIDATION_OFF_IN_TABLE)):
         return True
     return _SIG_ENFORCE.exists() and _SIG_ENFORCE.read_text().strip() == "Y"
+
+
+def _is_set(variable: Path) -> bool:
+    return variable.exists() and variable.read_bytes().endswith(b"\x01")
 
 
 def key_findings(commands: Commands) -> Iterator[Finding]:

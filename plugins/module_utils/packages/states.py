@@ -11,12 +11,11 @@ from typing import Any, Callable, Iterator
 
 from .. import storage
 from ..findings import Finding, passed
-from ..versions import parse_target
-from . import copies, system
+from . import copies, generation, system
 from .commands import Commands
 from .model import Refusal
 from .plan import Plan
-from .prepare import Preparation, Request
+from .prepare import Preparation, Request, parse_request
 from .progress import Progress
 from .transact import Mover
 
@@ -57,7 +56,7 @@ def _work(
     """Check the options before anything is touched."""
     if options["state"] == "prepared":
         given = {name: options[name] for name in _REQUEST_OPTIONS if options[name]}
-        request = Request(parse_target(options["version"]), check_mode=check_mode, **given)
+        request = Request(parse_request(options["version"]), check_mode=check_mode, **given)
         result.update(_NOTHING_KNOWN, changes=[], can_roll_back=False)
         return lambda node: Preparation(node, request, result, findings).run()
     if options["state"] == "cleaned":
@@ -99,13 +98,19 @@ def _node_lock(commands: Commands) -> Iterator[None]:
 
 
 def _clean(node: system.System, check_mode: bool, findings: list[Finding]) -> None:
-    """The files of what is installed stay: they are the next update's way back, when the mirrors have moved on."""
+    """The copies of the last accepted change stay, and those of what is installed: the next update's way back."""
     progress = Progress.load()
     if progress and progress.unfinished:
         message = "A package transaction is unfinished, so its copies were kept."
         findings.append(Finding("copies_kept", "warn", message, "Run the update again."))
         return
-    unneeded = copies.others(node.manager, node.manager.installed())
+    installed = node.manager.installed()
+    accepted = generation.newly_installed(installed)
+    if accepted and not check_mode:
+        accepted.save()
+    kept = accepted or generation.kept()
+    needed = [*installed, *(kept.plan.transaction.packages if kept else ())]
+    unneeded = [path for path in copies.others(node.manager, needed) if path != generation.FILE]
     node.manager.commands.changed = bool(unneeded)
     for path in [] if check_mode else unneeded:
         if path.is_dir():

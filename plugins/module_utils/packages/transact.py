@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Sequence
 
 from ..findings import Finding
-from . import boot, configuration, copies, names, preflight, verify
+from . import boot, configuration, copies, dependents, generation, names, preflight, verify
 from .driver import Driver, companion_role, in_family, installed_driver, members
 from .manager import Manager
 from .model import Package, Refusal, Transaction, labels, listing, version_order
@@ -33,6 +33,9 @@ class Mover:
         if not (progress and progress.unfinished):
             self._require_fresh()
         if not progress or progress.rolled_back:
+            # The node moves on from an install that nobody has cleaned up after, so that one was accepted.
+            if earlier := None if progress else generation.newly_installed(self.manager.installed()):
+                earlier.save()
             progress = self._snapshot().save()
         try:
             self._move(plan.transaction, plan.previous, plan.driver, progress)
@@ -45,7 +48,7 @@ class Mover:
             self._restore(progress, plan.stream, self._new_services())
             self._verify(plan.driver)
         except Refusal:
-            verify.note_build_log(self.commands, plan.driver.version)
+            verify.note_build_log(self.commands, "nvidia*", plan.driver.version)
             raise
 
     def roll_back(self) -> None:
@@ -58,7 +61,7 @@ class Mover:
         if not (progress.unfinished or backwards.is_done(installed)):
             self._require_copies(backwards)
             self._rehearse(backwards, installed)
-        self._move(backwards, plan.driver, plan.previous, progress)
+        progress = self._move(backwards, plan.driver, plan.previous, progress)
         self.manager.set_holds(self._holdable(), set(progress.holds))
         self._restore(progress, progress.stream, [])
         replace(progress, unfinished=False, rolled_back=True).save()
@@ -90,19 +93,15 @@ class Mover:
         if (kernel := boot.next_kernel(self.commands)) != plan.kernel:
             raise _stale(f"the node would now boot kernel {kernel}, not {plan.kernel}")
         done = plan.transaction.is_done(installed)
-        expected = plan.members | plan.transaction.outgoing
-        if done:
-            expected = (expected - plan.transaction.outgoing) | plan.transaction.incoming
-        touched = labels(self.concerned)
-        found = {*members(installed, self.names, None), *(p for p in installed if p.label in touched)}
-        if differing := labels(found ^ expected) | labels(p for p in installed if not (p.settled or done)):
+        unsettled = labels(package for package in installed if not (package.settled or done))
+        if differing := plan.differences(installed, self.names, done) | unsettled:
             raise _stale(f"these packages have changed: {listing(differing)}")
         if done:
             return
         if held := preflight.foreign_holds(self.manager, plan.transaction, self.names):
             raise _stale(f"the site has put a hold on {listing(held)}")
         copies.require(self.manager, plan.checksums, plan.checksums)
-        at_least = sum(copies.path_of(self.manager, package).stat().st_size for package in plan.transaction.incoming)
+        at_least = copies.size(self.manager, plan.transaction.incoming)
         for lack in preflight.space_findings(preflight.space_needed(at_least, plan.driver, plan.kernel)):
             raise Refusal(lack.code, lack.message, lack.action)  # the node may have waited for days
         self._rehearse(plan.transaction, installed)
@@ -117,6 +116,10 @@ class Mover:
         copies.require(self.manager, transaction.incoming, self.plan.checksums)
 
     def _snapshot(self) -> Progress:
+        found = dependents.find(self.commands, self.names, (self.plan.kernel, boot.running_kernel()))
+        # One whose rebuild failed is no longer in DKMS's tree.
+        last = Progress.load()
+        owed = [dependents.Dependent(*each) for each in last.dependents] if last and last.dependents_stale else []
         return Progress(
             self.plan.identity,
             sorted(self.manager.holds(self._holdable())),
@@ -124,14 +127,18 @@ class Mover:
             [service for service in self.names.services if self._service_state(service) == "enabled"],
             self.manager.stream(),
             configuration.edited(self.manager, self.plan.transaction.outgoing),
+            whole_plan=self.plan.to_dict(),
+            dependents=[[module.name, module.version] for module in sorted({*found, *owed}, key=str)],
+            dependents_stale=bool(owed),
         )
 
-    def _move(self, transaction: Transaction, old: Driver | None, new: Driver | None, progress: Progress) -> None:
+    def _move(self, transaction: Transaction, old: Driver | None, new: Driver | None, progress: Progress) -> Progress:
         installed = self.manager.installed()
         if progress.unfinished:
             self._require_copies(transaction)
         elif transaction.is_done(installed):
-            return
+            return progress
+        progress = replace(progress, dependents_stale=progress.dependents_stale or old != new)
         replace(progress, unfinished=True, rolled_back=False).save()
         if progress.unfinished:
             self.manager.resume()
@@ -140,7 +147,7 @@ class Mover:
         if evicted := self._to_evict(transaction, installed, is_upgrade, progress.unfinished):
             self.manager.evict(evicted)
         self._apply(transaction)
-        replace(progress, unfinished=False).save()
+        return replace(progress, unfinished=False).save()
 
     def _to_evict(
         self, transaction: Transaction, installed: Sequence[Package], is_upgrade: bool, unfinished: bool
@@ -213,7 +220,19 @@ class Mover:
 
     def _verify(self, driver: Driver | None) -> None:
         if driver:
-            verify.ensure_bootable(self.commands, driver, self.sources[driver.source], boot.next_kernel(self.commands))
+            known, kernel = self.sources[driver.source], boot.next_kernel(self.commands)
+            verify.ensure_module(self.commands, driver, known, kernel)
+            self._rebuild_dependents(kernel)
+            verify.ensure_initramfs(self.commands, driver, known, kernel)
+
+    def _rebuild_dependents(self, kernel: str) -> None:
+        progress = self._progress()
+        if not (progress and progress.dependents_stale):
+            return
+        for module in (dependents.Dependent(*each) for each in progress.dependents):
+            if module.has_source:  # or its package has left with the transaction
+                dependents.rebuild(self.commands, module, kernel)
+        replace(progress, dependents_stale=False).save()
 
 
 def _stale(reason: str) -> Refusal:

@@ -58,16 +58,33 @@ def modules_on_disk(commands: Commands, file_names: list[str], kernel: str) -> l
     return [parse_modinfo(answer.stdout) for answer in answers if answer.ok]
 
 
-def ensure_bootable(commands: Commands, driver: Driver, names: Names, kernel: str) -> None:
-    file_names = fill(names.module_files, driver.version, kernel)
-    _ensure_module(commands, driver, file_names, kernel)
-    _ensure_initramfs(commands, driver, file_names, kernel)
-
-
-def note_build_log(commands: Commands, version: str) -> None:
+def note_build_log(commands: Commands, name: str, version: str) -> None:
     """A rollback deletes DKMS's own copy."""
-    for log in Path("/var/lib/dkms").glob(f"nvidia*/{version}/build/make.log"):
+    for log in Path("/var/lib/dkms").glob(f"{name}/{version}/build/make.log"):
         commands.note("\n".join([f"==> {log}", *log.read_text(errors="replace").splitlines()[-_BUILD_LOG_LINES:], ""]))
+
+
+def build_afresh(commands: Commands, name: str, version: str, kernel: str) -> str:
+    """Says what went wrong, if anything. `dkms install` alone, even when forced, reuses an earlier build."""
+    which = ("-m", name, "-v", version, "-k", kernel)
+    with contextlib.suppress(Refusal):  # it may never have been added
+        commands.change("dkms", "remove", *which)
+    try:
+        commands.change("dkms", "install", "--force", *which)
+    except Refusal as refusal:
+        if refusal.finding.code != "transaction_failed":
+            raise
+        return refusal.finding.message
+    return ""
+
+
+def require_signed(modules: list[Module]) -> None:
+    if unsigned := [module.path for module in modules if not module.signed]:
+        raise Refusal(
+            "module_unsigned",
+            f"{unsigned[0]} is not signed, and the kernel loads only signed modules.",
+            "Set up signing in /etc/dkms/framework.conf, or use precompiled modules.",
+        )
 
 
 def _strangers(modules: list[Module], driver: Driver) -> list[str]:
@@ -78,14 +95,14 @@ def _strangers(modules: list[Module], driver: Driver) -> list[str]:
     ]
 
 
-def _ensure_module(commands: Commands, driver: Driver, file_names: list[str], kernel: str) -> None:
+def ensure_module(commands: Commands, driver: Driver, names: Names, kernel: str) -> None:
+    file_names = fill(names.module_files, driver.version, kernel)
     modules = modules_on_disk(commands, file_names, kernel)
     if driver.modules == "dkms" and (not modules or _strangers(modules, driver)):
         # Packages build for the running or the newest kernel, and neither need be the one that boots.
         for recipe in Path("/usr/src").glob(f"nvidia*-{driver.version}/dkms.conf"):
             name = recipe.parent.name.rpartition("-")[0]
-            with contextlib.suppress(Refusal):  # the verdict comes from the files
-                commands.change("dkms", "install", "--force", "-m", name, "-v", driver.version, "-k", kernel)
+            build_afresh(commands, name, driver.version, kernel)  # the verdict comes from the files
         modules = modules_on_disk(commands, file_names, kernel)
     if not modules:
         raise Refusal(
@@ -99,15 +116,12 @@ def _ensure_module(commands: Commands, driver: Driver, file_names: list[str], ke
             f"Kernel {kernel} would load {listing(strangers)}, not {driver.flavour} {driver.version}.",
             "Read the log for a failed build. If no package owns that file, remove it and run depmod.",
         )
-    if signing.signatures_enforced() and not all(module.signed for module in modules):
-        raise Refusal(
-            "module_unsigned",
-            f"{modules[0].path} is not signed, and the kernel loads only signed modules.",
-            "Set up signing in /etc/dkms/framework.conf, or use precompiled modules.",
-        )
+    if signing.signatures_enforced():
+        require_signed(modules)
 
 
-def _ensure_initramfs(commands: Commands, driver: Driver, file_names: list[str], kernel: str) -> None:
+def ensure_initramfs(commands: Commands, driver: Driver, names: Names, kernel: str) -> None:
+    file_names = fill(names.module_files, driver.version, kernel)
     present = [tool for tool in _INITRAMFS_TOOLS if Path(tool.image.format(kernel=kernel)).exists()]
     if not present:
         return  # the node boots without one, or over the network

@@ -1,9 +1,10 @@
 import os
+import re
 
 import pytest
 
 from lab.cluster import Lab, wait_for
-from tests.lab.packages.machine import Machine, failures, module_command, share_module
+from tests.lab.packages.machine import COPIES, Machine, failures, module_command, share_module
 
 NODES_AT_ONCE = 7
 
@@ -22,6 +23,9 @@ class Node(Machine):
     def driver_debs(self):
         rows = (line.split() for line in self.debs() if "nvidia" in line or "cuda-drivers" in line)
         return {row[1]: (row[0], row[2]) for row in rows if row[0] != "auto"}
+
+    def copied_releases(self):
+        return set(re.findall(r"[_-](\d{3}\.\d+\.\d+)-", self.sh(f"ls {COPIES}")))
 
     def rpms(self):
         """Every installed package, the locks and the stream."""
@@ -43,8 +47,14 @@ class Node(Machine):
         )
 
     def offer_deb(self, **fields):
-        code = f"from lab.packages import debs, standin; debs.add([standin.StandIn(**{fields!r})])"
-        self.lab.run(self.name, "PYTHONPATH=/opt/lab python3", stdin=code)
+        self.python(f"debs.add([standin.StandIn(**{fields!r})])")
+
+    def python(self, code):
+        imports = "from lab.packages import deb_catalog, debs, rpm_catalog, rpms, standin"
+        self.lab.run(self.name, "PYTHONPATH=/opt/lab python3", stdin=f"{imports}\n{code}")
+
+    def write(self, path, text):
+        self.lab.run(self.name, f"mkdir -p $(dirname {path}) && cat >{path}", stdin=text)
 
     def start(self, unit, command):
         self.lab.run(self.name, f"cat >/tmp/{unit} && systemd-run -u {unit} sh /tmp/{unit}", stdin=command)

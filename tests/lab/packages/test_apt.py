@@ -27,7 +27,7 @@ def test_a_patch_update_is_exact_held_and_idempotent(node):
     assert "0 upgraded, 0 newly installed, 0 to remove" in node.sh("apt-get --simulate dist-upgrade")
 
     assert node.must("cleaned")["changed"]
-    assert {file.split("_")[1] for file in node.sh(f"ls {COPIES}").split()} == {"570.148.08-0ubuntu1"}
+    assert node.copied_releases() == {"570.124.04", "570.148.08"}
     assert not node.must("cleaned")["changed"]
 
 
@@ -90,7 +90,12 @@ def test_the_flavour_is_kept_unless_another_is_asked_for(node):
     node.update("580")
     assert (node.module(), node.module("license")) == ("580.105.08", "NVIDIA")
     assert "cuda-drivers-580" in node.driver_debs()
-    assert node.refusal("615") == ["packages_empty"]
+    assert node.refusal("615") == ["flavour_unsupported"]
+    node.offer_deb(name="nvidia-dkms", version="590.48.01-1ubuntu1")
+    node.python("debs.add(standin.StandIn(name, '590.48.01-1ubuntu1') for name in ('cuda-drivers', 'nvidia-driver'))")
+    node.sh("rm /var/lib/lab-packages/repository/nvidia-kernel-*_590*.deb")
+    node.python("debs.publish()")
+    assert node.refusal("590") == ["packages_empty"]
 
 
 def test_ubuntu_s_precompiled_modules_need_no_headers_and_can_give_way_to_dkms(node):

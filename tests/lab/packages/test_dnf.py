@@ -80,3 +80,5 @@ def test_refusals(node):
 
     node.sh("rm /etc/dnf/plugins/versionlock.conf")
     assert node.refusal("590") == ["cannot_hold"]
+    node.sh("touch /usr/bin/dnf5; chmod +x /usr/bin/dnf5; ln -sf dnf5 /usr/bin/dnf")
+    assert node.refusal("590") == ["system_unsupported"]

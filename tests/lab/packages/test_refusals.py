@@ -61,11 +61,18 @@ def test_hardware_signing_and_space(node):
     node.add_pci_device("0x030200", "0x1db6")
     assert node.refusal("590", flavour="proprietary") == ["gpu_unsupported"]
     assert node.refusal("580") == ["flavour_unsupported"]
+    node.sh("rm -r /sys/bus/pci/devices/*")
+    node.add_pci_device("0x030200", "0x3182")
+    assert node.refusal("570") == ["gpu_unsupported"]
     node.sh("rm -r /sys/bus/pci/devices/*; mkdir -p /var/lib/dkms; mount -t tmpfs -o size=1m tmpfs /var/lib/dkms")
     assert node.refusal("580") == ["disk_space_low"]
     node.sh("umount /var/lib/dkms; mkdir -p /sys/firmware/efi/efivars")
     node.sh("printf '\\6\\0\\0\\0\\1' >/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c")
     assert node.refusal("580") == ["signing_key_not_enrolled"]
+    validation_off = "/sys/firmware/efi/efivars/MokSBStateRT-605dab50-e046-4300-abb6-3dd810dd8b23"
+    node.sh(f"printf '\\6\\0\\0\\0\\1' >{validation_off}")
+    node.must("prepared", version="580", check_mode=True)
+    node.sh(f"rm {validation_off}")
 
     node.sh("touch /var/lib/dkms/mok.pub; install -m755 /dev/null /usr/bin/mokutil")
     node.sh("printf '#!/bin/sh\\necho $2 is already enrolled; exit 1' >/usr/bin/mokutil")

@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from ansible_collections.gpufleet.driver.plugins.module_utils.packages import boot, hardware, system
+from ansible_collections.gpufleet.driver.plugins.module_utils.packages import boot, hardware, nvml_link, system
 from ansible_collections.gpufleet.driver.plugins.module_utils.packages.commands import Commands
 from ansible_collections.gpufleet.driver.plugins.module_utils.packages.driver import Driver
 from ansible_collections.gpufleet.driver.plugins.module_utils.packages.model import Refusal
@@ -30,7 +30,13 @@ def write(root, files):
         (V100, "580", "open", ["flavour_unsupported"]),
         (T4, "620", "open", []),
         (T4, "470", "open", ["flavour_unsupported"]),
-        (H100, "620", "proprietary", ["flavour_unsupported"]),
+        (H100, "610", "proprietary", []),
+        (H100, "615", "proprietary", ["flavour_unsupported"]),
+        (0x3182, "575", "open", ["gpu_unsupported"]),
+        (0x31C2, "580", "open", []),
+        (0x2BB5, "570", "open", ["gpu_support_unconfirmed"]),
+        (0x233B, "550", "open", ["gpu_support_unconfirmed"]),
+        (0x2348, "565", "open", []),
         (H100, "470", "proprietary", ["gpu_unsupported"]),
         (GH200, "580", "proprietary", ["flavour_unsupported"]),
         (B200, "550", "open", ["gpu_unsupported"]),
@@ -88,3 +94,19 @@ def test_a_command_that_outlasts_the_deadline_is_a_finding_with_its_output_logge
         commands.change("sh", "-c", "expr 6 '*' 7; sleep 600")
     assert raised.value.finding.code == "package_timeout"
     assert "42" in commands.log
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("autodetect = NVML # all nodes", "nvml"),
+        ("# AutoDetect=nvml\nName=gpu File=/dev/nvidia0", None),
+        ("Name=gpu AutoDetect=nvml", None),
+        ("NodeName=gpu[01-09] AutoDetect=off\nAutoDetect=nvml", "off"),
+        ("AutoDetect=nvml\nNodeName=gpu[10-19] AutoDetect=off", "nvml"),
+        ('NodeName=a,gpu07 Name=gpu AutoDetect="nvml"', "nvml"),
+        ("NodeName=gpu[ AutoDetect=nvml", None),
+    ],
+)
+def test_which_autodetect_holds_for_this_node(text, found):
+    assert nvml_link.autodetect(text.splitlines(), {"gpu07"}) == found

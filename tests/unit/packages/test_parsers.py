@@ -158,3 +158,58 @@ def test_grub_s_default(default, environment, build):
 def test_a_mangled_grub_menu_gives_one_of_its_kernels_or_none(lines, choice):
     found = boot.grub_default("\n".join(lines), f"next_entry={choice}")
     assert found in (None, "6.8.0-60-generic", "6.8.0-31-generic")
+
+
+POLICY = """Package files:
+ 100 /var/lib/dpkg/status
+     release a=now
+ 600 https://mirror.example/cuda  Packages
+     release o=NVIDIA,l=NVIDIA CUDA,c=
+     origin mirror.example
+ -10 http://vendor.example noble/main amd64 Packages
+     release v=24.04,o=Vendor, Inc.,a=noble,c=main,b=amd64
+ 500 file:/srv/debs ./ Packages
+     release c=
+Pinned packages:
+     a -> 1.0 with priority 1001
+"""
+INDEXES = {
+    "https://mirror.example/cuda  Packages": "NVIDIA",
+    "http://vendor.example noble/main amd64 Packages": "Vendor, Inc.",
+    "file:/srv/debs ./ Packages": "file:/srv/debs",
+}
+
+
+@quick
+@given(some_packages, st.integers(-32768, 32767), st.booleans(), st.sets(st.sampled_from(sorted(INDEXES))))
+def test_apt_s_version_tables_are_read_back(packages, priority, installed, indexes):
+    assert apt_output.parse_origins(POLICY) == INDEXES
+    files = "".join(f"       {priority:4} {index}\n" for index in [*sorted(indexes), "/var/lib/dpkg/status"])
+    mark, origins = "***" if installed else "   ", tuple(sorted(INDEXES[index] for index in indexes))
+    text = "".join(
+        f"{p.label}:\n  Installed: (none)\n  Version table:\n {mark} {p.version} {priority} (phased 5%)\n{files}"
+        for p in packages
+    )
+    listed = [apt_output.Listed(p.label, p.version, installed, priority, origins) for p in packages]
+    assert apt_output.parse_policy(text, INDEXES) == listed
+
+
+@quick
+@given(st.dictionaries(st.from_regex(r"[a-z][a-z0-9_.:-]{0,9}", fullmatch=True), st.integers(-5, 200)))
+def test_dnf_s_priorities_are_read_back(priorities):
+    text = "".join(f"== repo: {r} ==\n[{r}]\ncost = 1\npriority = {n}\nproxy = \n" for r, n in priorities.items())
+    assert dnf_output.parse_priorities(text) == priorities
+
+
+@pytest.mark.parametrize(
+    ("line", "banned"),
+    [
+        ("!libnvidia-ml-3:580.95.05-1.el9.*", True),
+        ("!3:libnvidia-ml-580.95.05-1.el9.*", True),
+        ("!*nvidia*-580.95.*", True),
+        ("!libnvidia-ml-3:580.105.08-1.el9.*", False),
+        ("libnvidia-ml-3:580.95.05-1.el9.*", False),
+    ],
+)
+def test_version_bans(line, banned):
+    assert dnf_output.is_banned(Package("libnvidia-ml", "x86_64", "3:580.95.05-1.el9"), [line]) == banned

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpufleet.driver.plugins.module_utils.packages import names, preflight
+from ansible_collections.gpufleet.driver.plugins.module_utils.packages import names, origins, preflight
 from ansible_collections.gpufleet.driver.plugins.module_utils.packages.driver import Driver, installed_driver, members
 from ansible_collections.gpufleet.driver.plugins.module_utils.packages.model import (
     Package,
@@ -15,8 +15,9 @@ APT = names.sources("apt", {})
 KERNEL = "6.8.0-570-generic"  # with a number that looks like a branch
 
 
-def packages(version, listed, arch="amd64", origin=""):
-    return [Package(name, arch, version, release_in(version), origin) for name in listed.split()]
+def packages(version, listed, arch="amd64", origin="NVIDIA", **more):
+    origins = (origin,) if origin else ()
+    return [Package(name, arch, version, release_in(version), origins, **more) for name in listed.split()]
 
 
 def selector(installed, target, sources=APT, kernel=KERNEL, fabric=None, **changes):
@@ -35,19 +36,22 @@ def texts(chosen):
 
 NVIDIA_570 = packages("570.124.04-0ubuntu1", "nvidia-dkms-570-open nvidia-utils-570 libnvidia-compute-570")
 NVIDIA_590 = packages("590.48.01-1ubuntu1", "nvidia-dkms-open libnvidia-compute")
-UBUNTU_590 = packages("590.48.01-0ubuntu0.24.04.1", "nvidia-dkms-590-open nvidia-utils-590 libnvidia-compute-590")
+NAMES_590 = "nvidia-dkms-590-open nvidia-utils-590 libnvidia-compute-590"
+UBUNTU_590 = packages("590.48.01-0ubuntu0.24.04.1", NAMES_590, origin="Ubuntu")
 
 
 @pytest.mark.parametrize(
     ("manager", "name", "version", "origin", "expected"),
     [
-        ("apt", "nvidia-dkms-570-open", "570.124.04-0ubuntu1", "", "nvidia open dkms"),
-        ("apt", "nvidia-dkms-570", "570.124.04-0ubuntu0.22.04.1", "", "ubuntu proprietary dkms"),
-        ("apt", "nvidia-dkms-570", "570.124.04-0ubuntu1.24.04.1", "", "ubuntu proprietary dkms"),
-        ("apt", "nvidia-dkms-570-server-open", "570.124.04-0ubuntu1", "", "ubuntu-server open dkms"),
+        ("apt", "nvidia-dkms-570-open", "570.124.04-0ubuntu1", "NVIDIA", "nvidia open dkms"),
+        ("apt", "nvidia-dkms-570-open", "570.124.04-0ubuntu1", "Ubuntu", "ubuntu open dkms"),
+        ("apt", "nvidia-kernel-open-570", "570.124.04-0ubuntu1", "NVIDIA", "nvidia open dkms"),
+        ("apt", "nvidia-dkms-570", "570.124.04-0ubuntu0.22.04.1", "Ubuntu", "ubuntu proprietary dkms"),
+        ("apt", "nvidia-dkms-570", "570.124.04-0ubuntu10", "UbuntuESMApps", "ubuntu proprietary dkms"),
+        ("apt", "nvidia-dkms-570-server-open", "570.124.04-0ubuntu1", "Ubuntu", "ubuntu-server open dkms"),
         ("apt", "nvidia-kernel-open-dkms", "570.124.04-1", "NVIDIA", "nvidia open dkms"),
         ("apt", "nvidia-kernel-dkms", "570.124.04-1", "NVIDIA", "nvidia proprietary dkms"),
-        ("apt", "nvidia-kernel-dkms", "570.124.04-1", "Debian NVIDIA Maintainers <x>", "debian proprietary dkms"),
+        ("apt", "nvidia-kernel-dkms", "570.124.04-1", "Debian", "debian proprietary dkms"),
         ("dnf", "kmod-nvidia-latest-dkms", "3:570.124.04-1.el9", "", "nvidia proprietary dkms"),
         ("dnf", "kmod-nvidia-570.124.04-5.14.0-503.1", "3:570.124.04-3.el9", "", "nvidia proprietary precompiled"),
     ],
@@ -76,7 +80,7 @@ def test_two_sources_with_the_same_version_are_not_mixed():
 
 
 def test_a_transitional_package_does_not_pass_for_its_old_branch():
-    transitional = packages("595.71.05-0ubuntu0.24.04.1", "nvidia-dkms-590-open nvidia-utils-590 libnvidia-compute-590")
+    transitional = packages("595.71.05-0ubuntu0.24.04.1", NAMES_590, origin="Ubuntu")
     assert selector(UBUNTU_590, "590").resolved(transitional).wanted.version == "590.48.01"
     with pytest.raises(Refusal, match="has no open dkms module"):
         selector(UBUNTU_590, "595").resolved(transitional)
@@ -123,8 +127,9 @@ def test_precompiled_modules_limit_the_version_to_what_this_kernel_has():
 
 def test_ubuntu_s_module_metapackage_follows_and_the_modules_of_old_kernels_go():
     def driver(branch, version, *kernels):
-        tools = packages(f"{version}-0ubuntu0.24.04.1", f"nvidia-utils-{branch} libnvidia-compute-{branch}")
-        return tools + [Package(f"linux-modules-nvidia-{branch}-{k}", "amd64", "6.8.0-1", version) for k in kernels]
+        tools = packages(f"{version}-0ubuntu1", f"nvidia-utils-{branch} libnvidia-compute-{branch}", origin="Ubuntu")
+        modules = (f"linux-modules-nvidia-{branch}-{kernel}" for kernel in kernels)
+        return tools + [Package(name, "amd64", "6.8.0-1", version, ("Ubuntu",)) for name in modules]
 
     installed, offers = (
         driver(570, "570.124.04", KERNEL, "generic", "6.8.0-31-generic"),
@@ -170,3 +175,102 @@ def test_an_override_replaces_one_list_and_keeps_the_others():
 def test_a_bad_override_is_an_error(overrides):
     with pytest.raises(ValueError, match="names"):
         names.sources("apt", overrides)
+
+
+@pytest.mark.parametrize(
+    ("version", "origin", "maintainer", "source"),
+    [
+        ("570.86.16-0ubuntu0~gpu24.04.1", "LP-PPA-graphics-drivers", "", None),
+        ("570.148.08-0lambda0.22.04.1", "Lambda", "NVIDIA <cudatools@nvidia.com>", None),
+        ("570.148.08-0ubuntu1", "", "Ubuntu Core Developers <ubuntu-devel-discuss@lists.ubuntu.com>", None),
+        ("570.148.08-0ubuntu1", "", "NVIDIA <cudatools@nvidia.com>", "nvidia"),
+        ("570.148.08-1", "", "Debian NVIDIA Maintainers <x>", "debian"),
+    ],
+)
+def test_the_maintainer_counts_only_with_no_origin_and_the_spelling_never(version, origin, maintainer, source):
+    [package] = packages(version, "nvidia-dkms-570", origin=origin, maintainer=maintainer)
+    assert origins.source_of(package, APT) == source
+
+
+def test_a_site_claims_packages_by_origin_by_signature_or_by_naming_them():
+    [package] = packages("570.148.08-0site1", "site-kmod-570", origin="Site")
+    for claim in ({"origin": "^Site$"}, {"signature": "0site"}, {"modules": {"open-dkms": ["site-kmod-{branch}"]}}):
+        assert origins.source_of(package, names.sources("apt", {"nvidia": claim})) == "nvidia"
+
+
+def test_a_build_that_has_left_the_mirror_has_the_origin_of_its_fellows_if_they_agree():
+    [gone] = packages("590.44.01-0ubuntu1", "nvidia-dkms-590-open", origin="")
+    ppa = packages("590.48.01-0ubuntu0~gpu1", gone.name, origin="LP-PPA-graphics-drivers")
+    assert origins.inferred(gone, UBUNTU_590, APT).origins == ("Ubuntu",)
+    assert origins.inferred(gone, UBUNTU_590 + ppa, APT).origins == ()
+    assert origins.inferred(replace(gone, maintainer="A vendor"), UBUNTU_590, APT).origins == ()
+
+
+@pytest.mark.parametrize(
+    ("priorities", "allowed"),
+    [
+        ((500, 500, 500), [True, True, True]),
+        ((500, 500, -1), [True, True, False]),
+        ((500, 500, 100), [True, True, False]),  # -proposed
+        ((100, 100, 100), [True, True, True]),  # the node's driver is from backports
+        ((-1, -1, 100), [False, True, False]),
+        ((500, 1001, 500), [False, True, False]),
+        ((600, 500, 500), [True, True, True]),  # apt goes down only from 1000
+        ((1000, 500, 500), [True, True, False]),
+    ],
+)
+def test_what_apt_s_priorities_leave_of_an_older_the_installed_and_a_newer_build(priorities, allowed):
+    offers = [packages(f"590.{n}-1", "nvidia-dkms", priority=p)[0] for n, p in zip((10, 20, 30), priorities)]
+    assert [not offer.left_out for offer in origins.ranked(offers, offers[1:2], offers[1])] == allowed
+
+
+def test_a_version_is_passed_over_for_any_package_that_it_needs_and_for_no_other():
+    def release(version, *banned):
+        listed = packages(version, "nvidia-dkms-open libnvidia-compute nvidia-open cuda-drivers")
+        return [replace(package, left_out="is banned" * (package.name in banned)) for package in listed]
+
+    installed = NVIDIA_570 + packages("570.124.04-0ubuntu1", "nvidia-open-570")
+    offers = release("590.44.01-1", "cuda-drivers") + release("590.48.01-1", "nvidia-open")
+    found = selector(installed, "590").resolved(offers)
+    assert (found.wanted.version, texts(found.passed_over)) == ("590.44.01", {"nvidia-open 590.48.01-1"})
+    with pytest.raises(Refusal, match=r"nvidia-open 590\.48\.01-1 is banned"):
+        selector(installed, "590.48.01").resolved(offers)
+
+
+def test_a_companion_keeps_its_publisher_unless_the_node_leaves_that_one():
+    old = packages("570.124.04-0ubuntu1", "nvidia-dkms-570-open", origin="Ubuntu")
+    nvidia_s = packages("590.48.01-1", "nvidia-fabricmanager")
+    canonical_s = packages("590.48.01-0ubuntu0.24.04.1", "nvidia-fabricmanager-590", origin="Ubuntu")
+    offers = UBUNTU_590 + NVIDIA_590 + nvidia_s + canonical_s
+    with_nvidia_s = old + packages("570.124.04-1", "nvidia-fabricmanager-570")
+    with_canonical_s = old + packages("570.124.04-0ubuntu1", "nvidia-fabricmanager-570", origin="Ubuntu")
+    assert select(with_nvidia_s, offers, "590")[0] == texts(UBUNTU_590 + nvidia_s)
+    assert select(old, offers, "590", fabric="nvswitch")[0] == texts(UBUNTU_590 + nvidia_s)
+    assert select(with_canonical_s, offers, "590")[0] == texts(UBUNTU_590 + canonical_s)
+    assert select(with_canonical_s, offers, "590", source="nvidia")[0] == texts(NVIDIA_590 + nvidia_s)
+    with pytest.raises(Refusal, match="fabric_manager from nvidia"):
+        select(with_nvidia_s, UBUNTU_590 + canonical_s, "590")
+
+
+def test_down_to_nvidia_s_older_open_driver_and_from_there_to_the_proprietary_one():
+    common = packages("535.230.02-0ubuntu1", "nvidia-dkms-535 nvidia-utils-535 libnvidia-compute-535")
+    open_source, closed_source = packages("535.230.02-0ubuntu1", "nvidia-kernel-open-535 nvidia-kernel-source-535")
+    installed = NVIDIA_570 + packages("570.124.04-0ubuntu1", "nvidia-kernel-source-570-open")
+    offers = [*common, open_source, closed_source]
+    assert select(installed, offers, "535")[0] == texts([*common, open_source])
+    assert select([*common, open_source], offers, "535", flavour="proprietary") == (texts(common), {open_source.name})
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "done"),
+    [
+        ("nvidia-firmware-535-535.183.01", "535.183.01-0ubuntu1", True),
+        ("nvidia-driver-535", "570.124.04-0ubuntu1", True),
+        ("linux-objects-nvidia-535-6.8.0-57-generic", "6.8.0-57.59", True),
+        (f"linux-objects-nvidia-535-{KERNEL}", "6.8.0-570.59", False),
+        ("nvidia-firmware", "590.48.01-1", False),
+        ("libnvidia-decode-535", "535.183.01-0ubuntu1", False),
+    ],
+)
+def test_only_leftovers_of_no_effect_leave_a_node_at_its_target(name, version, done):
+    assert selector(NVIDIA_570 + packages(version, name), "570.124.04").is_done() == done
