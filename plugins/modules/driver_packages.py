@@ -26,15 +26,18 @@ options:
   state:
     description:
       - V(prepared) checks the node, plans, and downloads. It leaves the driver alone, so jobs may be running.
-      - V(installed) carries out O(plan), holds the driver's packages, and verifies the module and the initramfs.
+      - V(installed) carries out O(plan), holds the driver's packages, rebuilds the DKMS modules that use the driver,
+        and verifies the module and the initramfs.
       - V(rolled_back) restores the packages and holds from before O(plan), and verifies likewise.
-      - V(cleaned) removes the copies of packages that are not installed, and with them the way back.
+      - V(cleaned) accepts the last install. It keeps the copies of the last accepted change, and removes older ones.
     type: str
     choices: [prepared, installed, rolled_back, cleaned]
     required: true
   version:
     description:
       - A branch such as V("580"), or a full version.
+      - V(previous) stands for exactly the packages from before the last accepted change. It needs no repository, and
+        ignores O(resolved), O(source), O(flavour), O(modules) and O(names).
       - Required with O(state=prepared), and with O(state=installed) if there is no O(plan).
       - With O(state=rolled_back) and no O(plan), the last install is undone only if it was of this version.
     type: raw
@@ -97,6 +100,11 @@ EXAMPLES = r"""
     state: rolled_back
     plan: "{{ prepared.plan }}"
   when: prepared.passed and not installed.passed
+
+- name: Days after an update was accepted, plan the way back from the node's own copies
+  gpufleet.driver.driver_packages:
+    state: prepared
+    version: previous
 """
 
 RETURN = r"""

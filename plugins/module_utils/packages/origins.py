@@ -49,12 +49,12 @@ def inferred(package: Package, offers: Iterable[Package], sources: Mapping[str, 
     return replace(package, origins=tuple(sorted({origin for fellow in fellows for origin in fellow.origins})))
 
 
-def ranked(offers: Sequence[Package], installed: Sequence[Package], module: Package | None) -> list[Package]:
+def ranked(offers: Sequence[Package], installed: Sequence[Package], members: Sequence[Package]) -> list[Package]:
     """Mark the offers that the package manager would not take unasked.
 
-    A repository below the usual priority, such as -proposed or backports, counts only if the node's module is from one.
+    A repository of low priority, such as -proposed or backports, counts only if part of the node's driver is from it.
     """
-    floor = min([_USUAL_PRIORITY, *(offer.priority for offer in offers if offer == module and offer.priority > 0)])
+    in_use = {(offer.priority, offer.origins) for offer in offers if offer in members and offer.priority > 0}
     present = {package.label: package for package in installed}
     best: dict[str, Package] = {}
     for build in (*offers, *installed):
@@ -69,7 +69,7 @@ def ranked(offers: Sequence[Package], installed: Sequence[Package], module: Pack
             return ""
         if offer.left_out:
             return offer.left_out
-        if offer.priority < floor:
+        if offer.priority < _USUAL_PRIORITY and (offer.priority, offer.origins) not in in_use:
             return f"has priority {offer.priority}"
         if offer.priority < rival.priority:
             return f"has a lower priority than {rival.version} from {listing(rival.origins) or 'the node'}"

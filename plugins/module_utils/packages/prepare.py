@@ -11,7 +11,7 @@ from .. import storage
 from ..findings import Finding, Severity, passed
 from ..versions import is_branch, parse_target, satisfies
 from . import boot, copies, generation, hardware, names, nvml_link, origins, preflight, survey
-from .driver import Driver, candidate_names, fill, in_family, installed_driver, installed_module
+from .driver import Driver, candidate_names, fill, in_family, installed_driver
 from .model import Package, Refusal, Transaction, labels, listing
 from .plan import Plan, fingerprint
 from .selection import Selector, excluded, why_left_out
@@ -155,7 +155,8 @@ class Preparation:
 
     def _resolve(self, selector: Selector) -> tuple[Selector, list[Package]]:
         trouble = self.manager.refresh()
-        offers = self._ranked(selector, self.manager.offers(candidate_names(selector.names).search))
+        offers = self.manager.offers(candidate_names(selector.names).search)
+        offers = origins.ranked(offers, selector.installed, selector.members)
         if trouble:
             self.findings.append(
                 Finding(
@@ -173,10 +174,6 @@ class Preparation:
             message = f"The site's package settings leave out newer versions: {why_left_out(selector.passed_over)}."
             self.findings.append(Finding("versions_left_out", "warn", message, "None, if that is meant."))
         return selector, offers
-
-    def _ranked(self, selector: Selector, offers: list[Package]) -> list[Package]:
-        module = installed_module(selector.installed, self.sources)
-        return origins.ranked(offers, selector.installed, module[0] if module else None)
 
     def _solve(self, selector: Selector, offers: list[Package]) -> Plan:
         solved = self.manager.solve(selector.select(offers))

@@ -73,11 +73,18 @@ class Selector:
         matching = [version for version in versions if satisfies(version, self.wanted.version)]
         if not matching:
             newest = sorted(versions, key=version_order)[-8:]
+            others = {
+                origin
+                for package in self._from(None, offers)
+                if is_one_of(package, templates) and satisfies(package.release, self.wanted.version)
+                for origin in package.origins
+            }
+            hint = f" It is offered by {listing(others)}: to take that, set the source's `origin` in the package names."
             raise Refusal(
                 "version_unavailable",
                 f"The source '{self.wanted.source}' has no {self.wanted.flavour} {self.wanted.modules} module of "
                 f"driver {self.wanted.version} for kernel {self.kernel}. It has: {', '.join(newest) or 'none'}.",
-                "Choose one of those versions, or add a repository that has this one.",
+                "Choose one of those versions, or add a repository that has this one." + (hint if others else ""),
             )
         passed_over: list[Package] = []
         for version in sorted(matching, key=version_order, reverse=True):

@@ -53,19 +53,20 @@ def unclear_flavour(driver: Driver, action: str) -> Refusal:
 def _traced(manager: Manager, sources: Mapping[str, Names]) -> list[Package]:
     """The node's own indexes usually know the origins. Only if they do not are the repositories asked."""
     installed = manager.installed()
-    ours = [package for package in installed if any(_matters(package, names) for names in sources.values())]
-    traced = manager.traced(ours)
-    if not all(origins.publisher_of(package, sources) for package in traced):
+    leading = {package for package in installed if any(_leads(package, names) for names in sources.values())}
+    ours = [p for p in installed if p in leading or any(in_family(p, names) for names in sources.values())]
+    known = {package: package for package in manager.traced(ours)}
+    if not all(origins.publisher_of(known[package], sources) for package in leading):
         manager.refresh()
-        offers = manager.offers({package.name for package in ours}.__contains__)
-        fresh = (origins.inferred(package, offers, sources) for package in manager.traced(ours))
-        traced = [old if old.origins else new for old, new in zip(traced, fresh)]
-    known = {package: package for package in traced}
+        offers = manager.offers({package.name for package in leading}.__contains__)
+        for package in manager.traced([package for package in known.values() if not package.origins]):
+            known[package] = origins.inferred(package, offers, sources) if package in leading else package
     return [known.get(package, package) for package in installed]
 
 
-def _matters(package: Package, names: Names) -> bool:
-    return in_family(package, names) or is_one_of(package, names.site_names)
+def _leads(package: Package, names: Names) -> bool:
+    """The module and the companions have a publisher of their own. The rest follow the module, if in doubt."""
+    return any(is_one_of(package, group) for group in (*names.modules.values(), *names.companions.values()))
 
 
 def _unknown_source(package: Package, driver: Driver, sources: Mapping[str, Names]) -> Refusal:

@@ -1,8 +1,8 @@
 ---
 # Made by `make docs` from roles/nvidia_driver/meta/argument_specs.yml.
 
-# `prepared` only downloads. `installed` prepares and installs. `rolled_back` undoes the last install. `cleaned` removes
-# the copies that a rollback needs. One of `prepared`, `installed`, `rolled_back`, `cleaned`.
+# `prepared` only downloads. `installed` prepares and installs. `rolled_back` undoes the last install. `cleaned` accepts
+# it, and removes the copies of older changes. One of `prepared`, `installed`, `rolled_back`, `cleaned`.
 nvidia_driver_state: "installed"
 
 # Required to prepare or install: a branch (`"580"`) or a full version, in quotes. If it is set for a rollback, only an

@@ -9,7 +9,7 @@ argument_specs:
         choices: [prepared, installed, rolled_back, cleaned]
         description: >-
           `prepared` only downloads. `installed` prepares and installs. `rolled_back` undoes the last install.
-          `cleaned` removes the copies that a rollback needs.
+          `cleaned` accepts it, and removes the copies of older changes.
       nvidia_driver_version:
         type: raw
         description: >-

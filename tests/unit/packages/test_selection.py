@@ -221,7 +221,13 @@ def test_a_build_that_has_left_the_mirror_has_the_origin_of_its_fellows_if_they_
 )
 def test_what_apt_s_priorities_leave_of_an_older_the_installed_and_a_newer_build(priorities, allowed):
     offers = [packages(f"590.{n}-1", "nvidia-dkms", priority=p)[0] for n, p in zip((10, 20, 30), priorities)]
-    assert [not offer.left_out for offer in origins.ranked(offers, offers[1:2], offers[1])] == allowed
+    assert [not offer.left_out for offer in origins.ranked(offers, offers[1:2], offers[1:2])] == allowed
+
+
+def test_a_mirror_with_an_origin_of_its_own_is_named_in_the_refusal():
+    with pytest.raises(Refusal) as raised:
+        select(NVIDIA_570, packages("590.48.01-1", "nvidia-dkms-open", origin="Mirror"), "590")
+    assert "offered by Mirror" in raised.value.finding.action
 
 
 def test_a_version_is_passed_over_for_any_package_that_it_needs_and_for_no_other():
