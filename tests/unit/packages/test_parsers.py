@@ -1,9 +1,10 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.driver.plugins.module_utils.packages import apt_output, boot, dnf_output
+from ansible_collections.gpufleet.driver.plugins.module_utils.packages import apt_output, dnf_output
 from ansible_collections.gpufleet.driver.plugins.module_utils.packages.deb_rebuild import parse_file_list
 from ansible_collections.gpufleet.driver.plugins.module_utils.packages.driver import Driver
+from ansible_collections.gpufleet.driver.plugins.module_utils.packages.grub_menu import Menu
 from ansible_collections.gpufleet.driver.plugins.module_utils.packages.model import Package, Transaction, version_order
 from ansible_collections.gpufleet.driver.plugins.module_utils.packages.plan import Plan
 from hypothesis import given, settings
@@ -150,11 +151,11 @@ submenu 'Advanced options' $menuentry_id_option 'advanced' {
     ],
 )
 def test_grub_s_default(default, environment, build):
-    assert boot.grub_default(GRUB.replace("DEFAULT", default), environment) == f"6.8.0-{build}-generic"
+    assert Menu(GRUB.replace("DEFAULT", default), environment).next().kernel == f"6.8.0-{build}-generic"
 
 
 @quick
 @given(st.lists(st.sampled_from(GRUB.splitlines()) | st.text(max_size=10)), st.text(max_size=20))
 def test_a_mangled_grub_menu_gives_one_of_its_kernels_or_none(lines, choice):
-    found = boot.grub_default("\n".join(lines), f"next_entry={choice}")
+    found = Menu("\n".join(lines), f"next_entry={choice}").next().kernel
     assert found in (None, "6.8.0-60-generic", "6.8.0-31-generic")
