@@ -113,17 +113,23 @@ class DebianGrub(Grub):
         return super().entry(release)
 
     def pin(self, release: str) -> None:
-        path = self._write_pin(release)
-        if f'set default="{path}"' not in _text(self.configuration):
+        pinned_before = self._pin.exists()
+        setting = f'set default="{self._write_pin(release)}"'
+        if setting in _text(self.configuration):
+            return
+        try:
             generated = self._generate()
-            if f'set default="{path}"' not in generated:
-                self._pin.unlink()
+            if setting not in generated:
                 raise Refusal(
                     "boot_default_not_set",
                     f"update-grub does not follow the GRUB_DEFAULT in {self._pin}.",
                     "Look for a later file in that folder that sets it, or a changed /etc/grub.d/00_header.",
                 )
-            self._install(generated)
+        except Refusal:
+            if not pinned_before:
+                self._pin.unlink()
+            raise
+        self._install(generated)
 
     def unpin(self, release: str) -> Path | None:
         if not self._pin.exists() and self.menu().default().kernel == release:

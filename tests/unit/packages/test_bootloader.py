@@ -255,6 +255,15 @@ def test_a_later_file_that_overrides_the_pin_is_noticed(tmp_path):
     assert node.etc() == before
 
 
+def test_a_failing_update_grub_leaves_no_pin(tmp_path):
+    node = Debian(tmp_path)
+    before = node.etc()
+    node._run = lambda argv, cwd: Result(1, "", "syntax error")
+    with pytest.raises(Refusal, match="syntax error"):
+        bootloader.pin(node, OLD)
+    assert node.etc() == before
+
+
 def test_a_tool_that_changes_nothing_is_noticed(tmp_path):
     node = El(tmp_path)
     node.install(NEW)
