@@ -4,7 +4,7 @@ USERS_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test unit lab-test scenarios sanity lint docs lab-down lab-support \
-	bench-probe bench-rollout bench-controller bench-report test-real-driver test-gpu test-forky chaos sequences
+	bench-probe bench-rollout bench-controller bench-report test-real-driver test-real-boot test-gpu test-forky chaos sequences
 
 demo: lab-support .venv/run
 	@python -m lab.demo
@@ -59,6 +59,9 @@ bench-report: .venv/test
 
 test-real-driver: lab-support .venv/test
 	python -m pytest tests/real_driver -s
+
+test-real-boot: lab-support .venv/test
+	python -m pytest tests/real_boot -s --durations=0
 
 # It tries the user's own Python and torch, and installs nothing.
 test-gpu: PATH := $(USERS_PATH)
