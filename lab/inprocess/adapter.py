@@ -39,7 +39,7 @@ _LONGEST_PAUSE = 20  # the real one is shorter, and would make a long wait most 
 _LINES: Sequence[tuple[str, Sequence[Sequence[str]]]] = (
     *((line, [[line]]) for line in ("check_before", "mitigate")),
     ("install", [["undo_change"], ["install"], ["change"]]),
-    ("reboot", [["reboot", "reconnect"], ["after_reboot"]]),
+    ("reboot", [["boot_once"], ["reboot", "reconnect"], ["after_reboot"]]),
     ("check_after", [["check_after"]]),
     ("job", [["stage_job"], ["restart_slurmd"], ["job"]]),
     ("unmitigate", [["keep_eager", "unmitigate"]]),
@@ -246,8 +246,6 @@ class Controller:
             lost = step["name"] == "tidy" and "unreachable" in (yield from modules.clean(machine))
             steps[name] = next_step.following({**step, "name": None, "then": []} if lost else step, self.settings)
         else:
-            if step["name"] == "reboot" and step["tries_a_kernel"]:
-                yield from modules.boot_once(machine, step["plan"])
             result = results.from_task(step["name"], (yield from self._work(machine, step)))
             steps[name] = yield from self._advance(name, {"turn": step["turn"], "result": result})
         sure_at[name] = self._run.clock.now
@@ -276,8 +274,8 @@ class Controller:
             return modules.install(machine, self._offered.get(step["version"], step["version"]), step["plan"])
         if name in ("change", "undo_change"):
             return modules.flash(machine, "new" if name == "change" else "old")
-        if name == "keep_kernel":
-            return modules.keep_kernel(machine, step["plan"])
+        if name in ("boot_once", "keep_kernel"):
+            return (modules.boot_once if name == "boot_once" else modules.keep_kernel)(machine, step["plan"])
         if name == "stage_job":
             return modules.stage_job(machine, step["eager"])
         if step["site_tasks"]:

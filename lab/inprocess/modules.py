@@ -144,7 +144,7 @@ def set_eager(machine: Machine, on: bool) -> Result:
 @_over_ssh(30)
 def install(machine: Machine, version: str, plan: Result | None) -> Result:
     kernel = plan and plan.get("kernel")
-    if plan and version == plan["to"]:
+    if plan and version == plan["to"] != plan["from"]:
         machine.applied = plan
     if plan and kernel:
         machine.next_kernel, machine.default_kernel = None, kernel["from"]

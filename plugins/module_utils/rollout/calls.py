@@ -103,6 +103,8 @@ def _status(context: Context, request: Mapping[str, Any]) -> dict[str, Any]:
     journals = [journal_to_record(journal) for journal in store.journals().values()]
     for journal in journals:
         journal["changes"] = [{**change, "plan": None} for change in journal["changes"]]
+        journal["accepted_evidence"] = None
+        journal["earlier_update"] = journal["earlier_update"] and {**journal["earlier_update"], "baseline": {}}
     stored = {"rollout": vars(store.rollout()), "journals": journals, "seen": store.seen()}
     evidence = {name: sorted(sizes) for name, sizes in store.evidence_sizes().items()}
     stored.update(outlook.outlook(context) if request.get("outlook") else {})

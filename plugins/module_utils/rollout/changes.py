@@ -46,13 +46,12 @@ def _by_the_sites_tasks(journal: Journal, host: NodeSettings, loaded: str | None
 
 
 def _sites_own(journal: Journal, host: NodeSettings) -> list[Change]:
-    update = journal.earlier_update
-    has_it = bool(update and "site" in update.changed and not update.is_undone)
-    if journal.purpose == "rollback" and has_it and host.site_undo:
-        return [Change("site", "made", "undone", True, bool(host.site_change))]
+    update, has = journal.earlier_update, journal.site_change
+    if journal.purpose == "rollback" and update and "site" in update.changed and host.site_undo:
+        return [Change("site", has or "the site's change", None, True, bool(host.site_change))]
     if journal.purpose == "update" and host.site_change:
-        is_needed = not (has_it and update and update.target == journal.target)
-        return [Change("site", None, host.site_change, is_needed, host.site_undo)]
+        is_needed = has != host.site_change or not (update and update.target == journal.target)
+        return [Change("site", has, host.site_change, is_needed, host.site_undo or has == host.site_change)]
     return []
 
 
@@ -61,8 +60,9 @@ def kind_of(journal: Journal, info: Result) -> str:
     machine = f"{info.get('gpu_model', '')} on {info.get('os')}"
     if journal.purpose == "certify":
         return f"{machine}, as it is"
-    more = (f" with {change.after}" for change in journal.changes if change.is_needed and change.name != "driver")
-    return f"{machine} {'to' if journal.driver.is_needed else 'at'} {journal.driver.after}{''.join(more)}"
+    way = "back to" if journal.purpose == "rollback" else "to" if journal.driver.is_needed else "at"
+    more = (f" with {change['to']}" for change in journal.other_changes if change["to"])
+    return f"{machine} {way} {journal.driver.after}{''.join(more)}"
 
 
 def no_way_back(journal: Journal, host: NodeSettings) -> Finding | None:

@@ -11,7 +11,7 @@ from ..slurm.client import SlurmError
 from . import budgets, machine, select_nodes, slurm_node, soak, waiting
 from .catch_up import catch_up
 from .context import Context
-from .model import WORK, Journal, Verdict, in_words
+from .model import WORK, Journal, Purpose, Verdict, in_words
 from .slurm_node import SlurmNode
 from .survey import Survey
 
@@ -67,15 +67,18 @@ def holders(journals: Iterable[Journal]) -> dict[str, str]:
 
 def _stop_if_too_many_failed(context: Context, survey: Survey) -> None:
     purpose = context.settings.purpose
-    failures = [
-        name
-        for name, journal in survey.journals.items()
-        if journal.failure and journal.purpose == purpose and survey.rollout.includes(journal)
-    ]
+    failures = [name for name, journal in survey.journals.items() if _has_failed(survey, journal, purpose)]
     allowed = budgets.count(context.settings.max_failures, len(survey.gpu_nodes))
     if len(failures) >= allowed and not survey.stopped:
         what = purpose if purpose == "update" else WORK[purpose]
         survey.rollout.stop(purpose, f"the {what} failed on {', '.join(failures[:5])}")
+
+
+def _has_failed(survey: Survey, journal: Journal, purpose: Purpose) -> bool:
+    if purpose == "update" and journal.purpose == "certify":  # its rollback still counts
+        blocked = journal.blocked_versions.get(survey.rollout.targets.get(journal.name, ""))
+        return bool(blocked and blocked.outcome == "rolled_back")
+    return journal.failure and journal.purpose == purpose and survey.rollout.includes(journal)
 
 
 def _count_idle_gpus(context: Context, survey: Survey) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Mapping, Sequence, TypedDict
 from ..findings import Finding
 from ..slurm.parse import NodeState
 from ..slurm.sbatch import JobRequest
-from . import job_fit, machine, power, probe_job, results, rollback, slurm_node, soak
+from . import baselines, job_fit, machine, power, probe_job, results, slurm_node, soak
 from .catch_up import catch_up
 from .context import Context
 from .model import Direction, Journal, Verdict
@@ -36,7 +36,6 @@ class Assignment(TypedDict):
     direction: Direction
     heads_for_the_old: bool
     eager: bool  # the probe is to run under it
-    tries_a_kernel: bool
     version: str | None
     expected_version: str | None
     gpus: int
@@ -164,15 +163,12 @@ class Journey:
             direction=journal.direction,
             heads_for_the_old=journal.heads_for_the_old,
             eager=journal.under_eager,
-            tries_a_kernel=journal.change("kernel").is_needed
-            and journal.direction == "forward"
-            and not journal.leaving,
             version=journal.wanted_version,
             expected_version=journal.wanted_version if journal.state == "check_after" else None,
             gpus=journal.gpus,
             seconds=self._seconds(),
-            plan=journal.driver.plan if journal.state in ("install", "reboot", "keep_kernel") else None,
-            baseline={"evidence": rollback.baseline(journal)} if journal.state == "check_after" else None,
+            plan=journal.driver.plan if journal.state in ("install", "boot_once", "keep_kernel") else None,
+            baseline={"evidence": baselines.baseline(journal)} if journal.state == "check_after" else None,
             token=(journal.result("stage_job") or {}).get("token"),
             leave=journal.leaving,
             leftover_steps=baseline.get("job_steps", []) if adopted else [],

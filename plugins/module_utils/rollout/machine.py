@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, replace
-from typing import Callable, Literal, cast
+from typing import Any, Callable, Literal, Mapping, cast
 
 from ..versions import satisfies
-from . import results
+from . import baselines, results
 from .model import BEFORE_THE_CHANGE, PREVIOUS, Journal, Purpose, State, StepName, Verdict
 from .results import Result, explain, has
 
@@ -41,14 +41,16 @@ def _needs_mitigation(journal: Journal, _site: Site) -> bool:
 
 def _needs_install(journal: Journal, _site: Site) -> bool:
     """Our own transaction also puts the holds in place."""
-    is_begun = journal.direction == "forward" or "install" in journal.results
+    is_begun = journal.direction == "forward" or journal.has_begun("install")
     return journal.result("install") is None and is_begun and bool(journal.driver.is_needed or journal.driver.plan)
 
 
 def _needs_site_change(journal: Journal, step: str) -> bool:
-    is_begun = journal.direction == "forward" or journal.has_met_site_change
+    """A change that the node had before, and only got again, is not undone."""
+    change = journal.change("site")
+    is_due = journal.direction == "forward" or (journal.has_met_site_change and change.before != change.after)
     is_its_way = journal.heads_for_the_old == (step == "undo_change")
-    return journal.change("site").is_needed and is_begun and is_its_way and journal.result(step) is None
+    return change.is_needed and is_due and is_its_way and journal.result(step) is None
 
 
 def _may_reboot(journal: Journal) -> bool:
@@ -74,12 +76,17 @@ def _needs_job(_journal: Journal, site: Site) -> bool:
 def _is_mitigated(journal: Journal, _site: Site) -> bool:
     mitigated = "mitigate" in journal.results or journal.results.get("check_after", {}).get("mitigated")
     if journal.purpose == "certify":  # EAGER that the site has given it stays
-        mitigated = journal.mitigated
+        mitigated = journal.has_our_eager
     return bool(mitigated) and journal.direction == "forward" and not journal.under_eager
 
 
 def _tries_a_kernel(journal: Journal, _site: Site) -> bool:
-    return journal.change("kernel").is_needed and journal.direction == "forward"
+    """Also one that runs already, since an earlier journey may have booted it only once."""
+    return bool(journal.change("kernel").after) and journal.direction == "forward"
+
+
+def _needs_boot_once(journal: Journal, site: Site) -> bool:
+    return _tries_a_kernel(journal, site) and _needs_reboot(journal, site) and not journal.leaving
 
 
 @dataclass(frozen=True)
@@ -108,8 +115,9 @@ STEPS: dict[str, Step] = {
     ),
     "install": Step("installing {version}{kernel}", "change", "undo", _needs_install),
     "change": Step(
-        "making the site's change", "reboot", "undo", lambda journal, _site: _needs_site_change(journal, "change")
+        "making the site's change", "boot_once", "undo", lambda journal, _site: _needs_site_change(journal, "change")
     ),
+    "boot_once": Step("", "reboot", "undo", _needs_boot_once),
     "reboot": Step("rebooting", "after_reboot", "hold", _needs_reboot),
     "after_reboot": Step("", "check_after", "undo", _needs_site_tasks),
     "reconnect": Step("waiting for it to answer", "check_after", "hold"),  # or on to the step that needed it
@@ -154,7 +162,11 @@ def begin_anew(journal: Journal, host: str, target: str, simulated: bool) -> Jou
         failure=journal.failure and journal.target == target,
         blocked_versions=journal.blocked_versions,
         accepted_version=journal.accepted_version if journal.simulated == simulated else None,
+        accepted_evidence=_accepted_evidence(journal) if journal.simulated == simulated else None,
+        certified_at=journal.certified_at,
+        has_our_eager=journal.has_our_eager,
         mitigated=journal.mitigated,
+        site_change=journal.site_change,
         earlier_update=journal.last_update,
         events=journal.events if journal.standing != "in_service" or journal.target == target else (),
     )
@@ -166,6 +178,11 @@ def begin_anew(journal: Journal, host: str, target: str, simulated: bool) -> Jou
     )
 
 
+def _accepted_evidence(journal: Journal) -> Mapping[str, Any] | None:
+    is_accepted = (journal.result("resume") or {}).get("passed")
+    return (journal.result("check_after") or {}).get("evidence") if is_accepted else journal.accepted_evidence
+
+
 def _baseline_of_held(journal: Journal) -> Result:
     """The faults that it is held for still fail it, but are not the next driver's doing."""
     before = journal.results["check_before"]
@@ -175,10 +192,12 @@ def _baseline_of_held(journal: Journal) -> Result:
 
 
 def with_new_hardware(journal: Journal) -> Journal:
-    """A part of a baseline that is empty is not compared."""
-    before = journal.results["check_before"]
-    evidence = {**before["evidence"], "gpus": [], "rates": {}, "infiniband": []}
-    return replace(journal, results={**journal.results, "check_before": {**before, "evidence": evidence}})
+    update, kept = journal.earlier_update, dict(journal.results)
+    if "check_before" in kept:
+        before = kept["check_before"]
+        kept["check_before"] = {**before, "evidence": baselines.without_hardware(before.get("evidence", {}))}
+    update = update and replace(update, baseline=baselines.without_hardware(update.baseline))
+    return replace(journal, results=kept, accepted_evidence=None, earlier_update=update)
 
 
 def prepared(journal: Journal, preflight: Result) -> Journal:
@@ -202,8 +221,9 @@ def keep_from(journal: Journal, target: str) -> Journal:
 
 
 def send_back(journal: Journal, now: int) -> Journal:
-    """A node that is held in the middle of its update goes back when a run next takes it."""
-    return _turned_back(journal, f"it was held ({journal.cause}), and rollback.yml was run", now)
+    """A node that was left in the middle of its update goes back when a run next takes it."""
+    how = f"it was held ({journal.cause})" if journal.state == "held" else "its update was unfinished"
+    return _turned_back(replace(journal, lease=None), f"{how}, and rollback.yml was run", now)
 
 
 def drain(journal: Journal, adopted_reason: str | None) -> Journal:
@@ -249,11 +269,13 @@ def take(journal: Journal, now: int) -> Journal:
     if journal.state == "hold":
         return _go_to(taken, "hold")
     if not journal.touched:
-        return _go_to(_forget(taken, "try_job", "check_before", *_CHANGING), "try_job")
+        return _go_to(_forget(replace(taken, begun=[]), "try_job", "check_before", *_CHANGING), "try_job")
     if journal.state == "held":
         taken = replace(taken, rechecking=not journal.awaits_its_start)
     failed = (step for step in (*_CHANGING, "reboot") if _must_be_redone(journal, step))
-    taken = _forget(replace(taken, under_eager=False), *GATE, "resume", *failed)
+    kernel = journal.change("kernel").after
+    was_up = journal.kernel_was_up or bool(kernel and (journal.result("check_after") or {}).get("kernel") == kernel)
+    taken = _forget(replace(taken, under_eager=False, kernel_was_up=was_up), *GATE, "boot_once", "resume", *failed)
     if taken.result("reboot"):  # it may have come back late; its boot id will tell
         taken = replace(taken, results={**taken.results, taken.key("reboot"): results.PASSED})
     return replace(_go_to(taken, "reconnect"), came_from=None, return_to=_FIRST_CHANGE)
@@ -276,6 +298,11 @@ def begin(journal: Journal, now: int, boot_time: int | None) -> Journal:
         eager="with" if journal.under_eager else "without",
     )
     journal = replace(note(journal, now, journal.key(journal.state), text) if text else journal, began=now)
+    if journal.state in ("mitigate", "keep_eager"):
+        return replace(journal, has_our_eager=True)
+    if journal.state in _CHANGING:
+        site_change = journal.site_change if journal.state == "install" else None
+        return replace(journal, begun=sorted({*journal.begun, journal.key(journal.state)}), site_change=site_change)
     if journal.state == "reboot" and not journal.leaving:
         return replace(journal, old_boot_id=journal.boot_id, old_boot_time=boot_time)
     if journal.state == "check_after":
@@ -294,12 +321,18 @@ def finish(journal: Journal, result: Result, site: Site, now: int) -> Journal:
     journal, result = _with_its_boot(journal, result)
     if _was_disturbed(journal, result) and _repeats(journal) < MOST_REPEATS:
         return _repeat(journal, result, site, now)
+    if step == "check_after" and _wrong_kernel(journal, result):
+        if journal.kernel_was_up and journal.direction == "forward":  # a repair may have cycled its power
+            return _enter(_forget(replace(journal, kernel_was_up=False), "reboot"), "boot_once", site)
+        result = results.wrong_kernel(result["kernel"], journal.wanted(journal.change("kernel")))
     if step == "check_after" and result["passed"]:
         result = _if_it_is_proof(journal, result)
     if step != "reconnect" or not result["passed"]:
         journal = replace(journal, results={**journal.results, journal.key(step): {**result, "at": now}})
     if not result["passed"]:
         return _after_failure(journal, result, site, now)
+    if step == "unmitigate":
+        journal = replace(journal, has_our_eager=False)
     if step == "reconnect":
         return _enter(_forget(journal, "reconnect"), journal.return_to or _FIRST_CHANGE, site)
     return _accept(journal, now) if step == "resume" else _enter(journal, STEPS[step].passed, site)
@@ -335,7 +368,7 @@ def _enter(journal: Journal, state: State, site: Site) -> Journal:
         state = STEPS[state].passed
     if state in _CHANGING:
         journal = replace(journal, leaving=None)
-    if state in (*_CHANGING, "reboot"):
+    if state in (*_CHANGING, "boot_once", "reboot"):
         journal = replace(journal, boot_under_test=None)
     if state == "check_after" and not journal.boot_id:  # or a crash under the check could not be told
         return replace(_go_to(journal, "reconnect"), return_to="check_after")
@@ -364,15 +397,19 @@ def _with_its_boot(journal: Journal, result: Result) -> tuple[Journal, Result]:
     return journal, result
 
 
+def _wrong_kernel(journal: Journal, check: Result) -> bool:
+    wanted = journal.wanted(journal.change("kernel"))
+    return bool(wanted) and check.get("kernel", wanted) != wanted
+
+
 def _if_it_is_proof(journal: Journal, check: Result) -> Result:
     """The tasks that run the check can be edited, or given other variables."""
     version, kernel = journal.wanted_version, journal.wanted(journal.change("kernel"))
-    if kernel and check.get("kernel") != kernel:
-        return results.wrong_kernel(check.get("kernel"), kernel)
     lacks = {
         "the probe did not run": not check.get("probe_ran"),
         "it ran under EAGER": check.get("loading_mode") == "EAGER" and not journal.under_eager,
         "it was not simulated as the journey is": bool(check.get("simulated")) != journal.simulated,
+        f"it did not see kernel {kernel}": bool(kernel) and check.get("kernel") != kernel,
         "it names no boot": not check.get("boot_id"),
         f"it did not see driver {version}": bool(version) and not satisfies(check.get("driver_version"), version or ""),
     }
@@ -421,33 +458,56 @@ def _after_failure(journal: Journal, result: Result, site: Site, now: int) -> Jo
         following = "hold"
     if following not in ("undo", "hold"):
         return _enter(journal, following, site)
-    return _undo_or_hold(journal, result, following == "undo", site, now)
+    if following == "undo" and _is_news(journal, result):
+        return _undo(journal, result, site, now)
+    if site.accepts_eager and _needs_eager(journal, result):
+        return _enter(replace(journal, under_eager=True), "keep_eager", site)
+    return _hold(journal, result)
 
 
-def _undo_or_hold(journal: Journal, result: Result, may_undo: bool, site: Site, now: int) -> Journal:
-    step, (cause, action) = journal.state, explain(result)
-    is_old = step == "check_after" and result.get("regressed") is False and not result.get("busy")
-    is_no_news = is_old or journal.direction == "back" or journal.purpose == "certify"
-    if step == "check_after" and is_no_news and has(result, "cause_lazy_loading") and not journal.under_eager:
-        if site.accepts_eager:
-            return _enter(replace(journal, under_eager=True), "keep_eager", site)
+def _is_old_fault(journal: Journal, result: Result) -> bool:
+    return journal.state == "check_after" and result.get("regressed") is False and not result.get("busy")
+
+
+def _is_news(journal: Journal, result: Result) -> bool:
+    """About the change."""
+    is_excused = _is_old_fault(journal, result) or results.says_nothing(result) or has(result, "eager_not_in_jobs")
+    return journal.direction == "forward" and journal.purpose != "certify" and not is_excused
+
+
+def _needs_eager(journal: Journal, result: Result) -> bool:
+    return journal.state == "check_after" and has(result, "cause_lazy_loading") and not journal.under_eager
+
+
+def _undo(journal: Journal, result: Result, site: Site, now: int) -> Journal:
+    cause, action = explain(result)
+    if journal.needs_change and journal.can_undo:
+        return _enter(_turned_back(journal, f"with {_changes(journal)}, {cause}", now), _FIRST_CHANGE, site)
+    if journal.has_met_site_change and not journal.change("site").can_undo:
+        cause = f"with {_changes(journal)}, {cause}; it was not rolled back, since the site's change has no undo"
+        action = f"Undo it by hand, and set driver_update_undo_tasks for the next time. {_RUN_AGAIN}"
+        return _ending(replace(journal, is_in_doubt=True), "hold", Verdict("held", cause, action, failure=True))
+    if journal.state not in _CHANGING and not {"reboot", "first_try"} & set(journal.results):
+        journal = replace(journal, results={**journal.results, "first_try": result}, under_eager=False)
+        return _enter(_forget(journal, *GATE), "reboot", site)
+    return _hold(journal, result)
+
+
+def _hold(journal: Journal, result: Result) -> Journal:
+    (cause, action), is_old = explain(result), _is_old_fault(journal, result)
+    if _needs_eager(journal, result):
         action = "It works under EAGER: update it, or set driver_update_accept_eager=true to let it serve that way."
+    elif journal.purpose == "certify" and result.get("regressed"):
+        action = f"{action} If its hardware was changed on purpose, set driver_update_hardware_changed=true."
     if journal.under_eager:
-        cause, is_no_news = f"it fails without EAGER, and with it: {cause}", True
-    elif is_old and journal.direction == "forward" and journal.purpose != "certify":
-        cause = f"as before the update, {cause}"
-    elif journal.direction == "forward" and may_undo and not results.says_nothing(result):
-        if journal.needs_change and journal.can_undo:
-            return _enter(_turned_back(journal, f"with {_changes(journal)}, {cause}", now), _FIRST_CHANGE, site)
-        if journal.has_met_site_change and not journal.change("site").can_undo:
-            cause = f"with {_changes(journal)}, {cause}; it was not rolled back, since the site's change has no undo"
-            action = f"Undo it by hand. To have that done next time, set driver_update_undo_tasks. {action}"
-        elif step not in _CHANGING and not {"reboot", "first_try"} & set(journal.results) and _may_reboot(journal):
-            journal = replace(journal, results={**journal.results, "first_try": result})
-            return _enter(_forget(journal, *GATE), "reboot", site)
+        cause = f"it fails without EAGER, and with it: {cause}"
     if journal.direction == "back":
         cause = f"{journal.rollback_cause}; back on {journal.driver.before}, {cause}"
-    failure = journal.direction == "back" or not (is_no_news or result.get("never_started"))
+    elif is_old and journal.purpose != "certify" and not journal.under_eager:
+        cause = f"as before the update, {cause}"
+    lacks_eager = journal.state == "keep_eager" or has(result, "eager_not_in_jobs")
+    is_excused = is_old or lacks_eager or journal.purpose == "certify" or result.get("never_started")
+    failure = journal.direction == "back" or not is_excused
     return _ending(journal, "hold", Verdict("held", cause, f"{action} {_RUN_AGAIN}", failure))
 
 
@@ -463,13 +523,13 @@ def _has_changed_nothing(journal: Journal, result: Result) -> bool:
 def _changes(journal: Journal) -> str:
     site = "the site's change" if journal.purpose == "update" else "the site's change undone"
     words = {"driver": "{}", "kernel": "kernel {}", "site": site}
-    made = (change for change in journal.changes if change.name != "site" or journal.has_met_site_change)
-    return " and ".join(words[change.name].format(change.after) for change in made if change.is_needed)
+    return " and ".join(words[change.name].format(change.after) for change in journal.changes_begun)
 
 
 def _turned_back(journal: Journal, cause: str, now: int) -> Journal:
     journal = _block_its_target(journal, Verdict("rolled_back", cause, _AFTER_A_ROLLBACK))
     journal = replace(journal, direction="back", rollback_cause=cause, failure=True, rechecking=False)
+    journal = replace(journal, under_eager=False)
     return note(journal, now, "roll_back", f"rolling back: {cause}")
 
 
@@ -496,9 +556,25 @@ def _accept(journal: Journal, now: int) -> Journal:
     verdict = Verdict("updated" if journal.needs_change else "validated")
     if journal.direction == "back":
         verdict = Verdict("rolled_back", journal.rollback_cause, _AFTER_A_ROLLBACK, failure=True)
+    elif journal.is_in_doubt:
+        cause = "it got worse with the site's change, and passes again, so that change counts as undone"
+        verdict = Verdict("rolled_back", cause, _AFTER_A_ROLLBACK, failure=True)
+        journal = _block(journal, verdict, journal.target)
     if journal.under_eager:
         verdict = replace(verdict, cause="; ".join(filter(None, (verdict.cause, _NEEDS_EAGER))))
-    version = (journal.result("check_after") or {})["driver_version"]
-    journal = replace(decide(_count(journal, verdict), verdict), state="tidy", accepted_version=version)
-    journal = replace(journal, lease=None, adopted_reason=None, boot_under_test=None, mitigated=journal.under_eager)
-    return note(journal, now, verdict.outcome, verdict.cause or f"in service on {version}")
+    journal = replace(decide(_count(_with_what_lasts(journal, now), verdict), verdict), state="tidy")
+    journal = replace(journal, lease=None, adopted_reason=None, boot_under_test=None)
+    return note(journal, now, verdict.outcome, verdict.cause or f"in service on {journal.accepted_version}")
+
+
+def _with_what_lasts(journal: Journal, now: int) -> Journal:
+    update, site = journal.earlier_update, journal.change("site")
+    has_site_change = journal.result("change") is not None and not journal.is_in_doubt
+    return replace(
+        journal,
+        accepted_version=(journal.result("check_after") or {})["driver_version"],
+        certified_at=now if journal.purpose == "certify" else journal.certified_at,
+        mitigated=journal.under_eager,
+        site_change=journal.wanted(site) if has_site_change else journal.site_change,
+        earlier_update=update if journal.is_changed or not update else replace(update, is_accepted=True),
+    )

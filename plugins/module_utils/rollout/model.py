@@ -19,6 +19,7 @@ StepName = Literal[
     "undo_change",
     "install",
     "change",
+    "boot_once",
     "reboot",
     "after_reboot",
     "reconnect",
@@ -97,13 +98,15 @@ class Change:
 
 @dataclass(frozen=True)
 class Update:
-    """One that a node was accepted with."""
+    """One that has changed a node."""
 
     target: str
+    at: int
     before: str | None  # the driver
     after: str | None
     changed: Sequence[str]  # the names of its changes
     baseline: Mapping[str, Any]  # the evidence from before it
+    is_accepted: bool = True  # until then, the node's next update continues it
     is_undone: bool = False
 
     def is_to(self, target: str) -> bool:
@@ -127,6 +130,9 @@ class Journal:
     tried: int | None = None  # when it last failed to answer in this step
     ending: Verdict | None = None  # what hold or give_back leads to
     rechecking: bool = False  # it was held, and nothing new has been tried on it since
+    begun: Sequence[str] = field(default_factory=list)  # keys of changing steps, which may have acted unheard
+    kernel_was_up: bool = False  # an earlier check saw the new kernel, so it boots
+    is_in_doubt: bool = False  # it got worse, and the operator was asked to undo the site's change
     under_eager: bool = False  # it failed without EAGER, and is going through the gate with it
 
     outcome: Outcome = "waiting"
@@ -134,9 +140,15 @@ class Journal:
     action: str = ""
     failure: bool = False  # counts against the failure budget
     rollback_cause: str = ""
+
+    # These outlast a journey.
     blocked_versions: Mapping[str, Verdict] = field(default_factory=dict)  # not to be tried here until a reset
     accepted_version: str | None = None
+    accepted_evidence: Mapping[str, Any] | None = None  # from before this journey
+    certified_at: int = 0
+    has_our_eager: bool = False
     mitigated: bool = False  # it was accepted under EAGER, and serves that way
+    site_change: str | None = None  # the one that it is known to have
     earlier_update: Update | None = None  # the last one before this journey
 
     boot_id: str | None = None  # None if the node may have rebooted since it last gave one
@@ -209,13 +221,25 @@ class Journal:
 
     @property
     def can_undo(self) -> bool:
-        begun = (change for change in self.changes if change.name != "site" or self.has_met_site_change)
-        return all(change.can_undo for change in begun if change.is_needed)
+        return all(change.can_undo for change in self.changes_begun)
+
+    @property
+    def changes_begun(self) -> list[Change]:
+        return [each for each in self.changes if each.is_needed and (each.name != "site" or self.has_met_site_change)]
+
+    def has_begun(self, *steps: str) -> bool:
+        """On its way forward."""
+        return any(step in self.begun or step in self.results for step in steps)
 
     @property
     def has_met_site_change(self) -> bool:
-        """On its way forward."""
-        return "change" in self.results or "undo_change" in self.results
+        return self.has_begun("change", "undo_change")
+
+    @property
+    def is_changed(self) -> bool:
+        """By this journey, which has not taken that back."""
+        is_begun = self.has_begun("undo_change", "install", "change") and self.outcome != "refused"
+        return self.needs_change and is_begun and self.direction == "forward"
 
     @property
     def heads_for_the_old(self) -> bool:
@@ -231,13 +255,27 @@ class Journal:
 
     @property
     def last_update(self) -> Update | None:
-        if self.outcome != "updated":
-            return self.earlier_update
+        earlier = self.earlier_update
+        if not self.is_changed:
+            return earlier
         if self.purpose == "rollback":
-            return self.earlier_update and replace(self.earlier_update, is_undone=True)
-        changed = [change.name for change in self.changes if change.is_needed]
-        baseline = self.results.get("check_before", {}).get("evidence", {})
-        return Update(self.target, self.driver.before, self.driver.after, changed, baseline)
+            return earlier and replace(earlier, is_undone=True)
+        before = self.results.get("check_before", {})
+        changed = {change.name for change in self.changes if change.is_needed and change.before != change.after}
+        changed |= {"driver"} if self.driver.is_needed else set()
+        at, evidence = before.get("at", 0), before.get("evidence", {})
+        is_accepted = self.outcome in ACCEPTED
+        update = Update(self.target, at, self.driver.before, self.driver.after, sorted(changed), evidence, is_accepted)
+        if earlier and not (earlier.is_accepted or earlier.is_undone):
+            both = sorted({*changed, *earlier.changed})
+            return replace(update, before=earlier.before, baseline=earlier.baseline, changed=both)
+        return update
+
+    def has_had(self, target: str) -> bool:
+        update = self.last_update
+        return satisfies(self.accepted_version, target) or bool(
+            update and update.is_to(target) and not update.is_undone
+        )
 
     def key(self, step: str) -> str:
         return f"rollback_{step}" if self.direction == "back" else step
@@ -254,7 +292,6 @@ class Rollout:
     number: int = 1
     started: int = 0
     targets: dict[str, str] = field(default_factory=dict)  # by node
-    target_since: dict[str, int] = field(default_factory=dict)  # by target: when a node was last newly given it
     certifying_since: int = 0
     proven_kinds: list[str] = field(default_factory=list)
     soaks: dict[str, Soak] = field(default_factory=dict)  # by kind: a canary that has yet to prove it

@@ -9,7 +9,7 @@ from typing import Any, Mapping, Sequence
 from ..findings import Finding
 from ..slurm.parse import NodeState
 from ..versions import satisfies
-from . import abort, changes, job_fit, machine, power, select_nodes, site_reservations, slurm_node
+from . import changes, job_fit, machine, power, select_nodes, site_reservations, slurm_node
 from .context import Context
 from .model import Journal, Verdict
 from .results import Result, explain, failed
@@ -35,8 +35,6 @@ def admit(context: Context, entries: Sequence[Mapping[str, Any]]) -> dict[str, A
         entry["settings"]["host"]: dict(_admit(context, survey, fitter, entry)) for entry in entries
     }
     context.store.save_rollout(survey.rollout)
-    if context.settings.purpose == "rollback" and survey.rollout.stopped:
-        abort.give_back_untouched(context, survey, ["update"])
     survey.let_sleep()
     wanted = {answer["name"] for answer in answers.values() if answer["todo"]}
     turns = survey.turns(wanted) if context.read_only else {}
@@ -63,6 +61,10 @@ def _admit(context: Context, survey: Survey, fitter: job_fit.Fitter, entry: Mapp
         return selection(old, todo="carry_on")
 
     journal = _describe(select_nodes.begin_anew(survey, old, host), host, preflight)
+    if host.hardware_changed:
+        journal = machine.with_new_hardware(journal)
+    if (old.state, old.purpose) == ("held", "certify") and not journal.needs_change:  # it is only checked again
+        return selection(old, todo="carry_on")
     verdict = select_nodes.why_not_ours(context, survey, journal)
     if verdict is None:
         journal, verdict = _judge(context, survey, fitter, journal, host, preflight)
@@ -70,8 +72,6 @@ def _admit(context: Context, survey: Survey, fitter: job_fit.Fitter, entry: Mapp
         journal = replace(journal, prepared_at=context.now, prepared_with=host.digest)
         if journal.purpose == "rollback" and journal.earlier_update:
             journal = machine.keep_from(journal, journal.earlier_update.target)
-            survey.rollout.stop("update", survey.rollout.stopped or "rollback.yml was run")
-            store.save_rollout(survey.rollout)
         verdict = old.verdict if old.state == "held" else Verdict("waiting", "its turn has not come")
         return selection(store.save(machine.decide(journal, verdict)), todo="carry_on")
     if old.state == "held" and old.target == host.target:  # it can still be checked as it is

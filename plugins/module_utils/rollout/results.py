@@ -12,15 +12,8 @@ from ..findings import Finding
 Result = Dict[str, Any]
 PASSED: Result = {"passed": True, "findings": []}
 _JUDGING = (
-    "preflight",
-    "check",
-    "check_before",
-    "check_after",
-    "job",
-    "mitigate",
-    "keep_eager",
-    "unmitigate",
-    "keep_kernel",
+    *("preflight", "check", "check_before", "check_after", "job"),
+    *("mitigate", "keep_eager", "unmitigate", "keep_kernel"),
 )
 
 
@@ -58,7 +51,7 @@ def did_not_reboot() -> Result:
     return failed(Finding("wrong_boot", "fail", "it did not reboot", "Find out what keeps it from rebooting."), True)
 
 
-def wrong_kernel(running: str | None, wanted: str) -> Result:
+def wrong_kernel(running: str | None, wanted: str | None) -> Result:
     message = f"it runs kernel {running}, so {wanted} did not boot, or did not stay up"
     return failed(Finding("wrong_kernel", "fail", message, "Read its console's log, and the log of the boot before."))
 

@@ -1,40 +1,51 @@
-"""What rollback.yml takes back on a node, and what the node is compared with afterwards."""
+"""What rollback.yml takes back: the latest update that changed any of the selected nodes, and no other."""
 
 from __future__ import annotations
 
-from typing import Any, Collection, Mapping
+from typing import Collection
 
-from .model import Journal, Rollout, Verdict
-
-# The site may have changed these since the update, and no driver does.
-_NOT_THE_DRIVERS = ("gpus", "mounts", "infiniband", "cdi")
-
-
-def latest_targets(rollout: Rollout, names: Collection[str]) -> set[str]:
-    """Those that any of these nodes was given last."""
-    since = {rollout.targets[name]: 0 for name in names if name in rollout.targets}
-    since.update((target, at) for target, at in rollout.target_since.items() if target in since)
-    return {target for target, at in since.items() if at == max(since.values())}
+from .. import times
+from .context import Context, RolloutError
+from .model import Journal, Update, Verdict
+from .survey import Survey
 
 
-def nothing_to_take_back(journal: Journal, rollout: Rollout, latest: Collection[str]) -> Verdict | None:
+def latest_update(context: Context, journals: Collection[Journal]) -> Update:
+    """Raises RolloutError if there is none, or if the operator may have a later one in mind."""
+    latest = max(filter(None, (each.last_update for each in journals)), key=lambda update: update.at, default=None)
+    if latest is None:
+        raise RolloutError("No update has changed these nodes, so there is nothing to take back. abort.yml stops one.")
+    for journal in journals:
+        is_later = journal.purpose == "update" and journal.needs_change and journal.prepared_at > latest.at
+        if is_later and not latest.is_to(journal.target) and not context.settings.reset:
+            raise RolloutError(
+                f"The update to {journal.target} has changed no node for good, and abort.yml stops it. "
+                f"To take back the update before it, to {latest.target}, run with driver_update_reset=true."
+            )
+    return latest
+
+
+def nothing_to_take_back(journal: Journal, latest: Update) -> Verdict | None:
     """A node that the latest update never reached must not lose the one before."""
-    update, target = journal.last_update, rollout.targets.get(journal.name)
-    if not (update and target and target in latest and update.is_to(target)):
-        return Verdict("current", f"the update to {' or '.join(sorted(latest))} has not changed it")
-    return Verdict("current", "it has been taken back already") if update.is_undone else None
+    update = journal.last_update
+    if update is None:
+        return Verdict("current", f"the update to {latest.target} has not changed it")
+    if update.is_undone:
+        return Verdict("current", "it has been taken back already")
+    if update.target != latest.target and (update.after, update.changed) != (latest.after, latest.changed):
+        cause = f"its last update was another, to {update.target}, on {times.local(update.at)}"
+        return Verdict("current", cause, "To take that one back too, select only the nodes that have it.")
+    return None
 
 
-def is_held_in_mid_update(journal: Journal) -> bool:
-    is_changed = journal.needs_change and ("install" in journal.results or journal.has_met_site_change)
-    return (journal.state, journal.purpose, journal.direction) == ("held", "update", "forward") and is_changed
+def is_in_mid_update(context: Context, journal: Journal) -> bool:
+    """It has some of an update and was never accepted, and no run is working on it."""
+    is_left = journal.standing in ("taken", "held") and not context.is_another_runs(journal)
+    return is_left and journal.purpose == "update" and journal.is_changed
 
 
-def baseline(journal: Journal) -> Mapping[str, Any]:
-    """An old driver is compared with itself, so that no fault which it had then counts as new."""
-    now: Mapping[str, Any] = journal.results["check_before"]["evidence"]
-    if (journal.purpose, journal.direction) != ("rollback", "forward") or not journal.earlier_update:
-        return now
-    then = journal.earlier_update.baseline
-    faults = sorted({*then.get("faults", ()), *now.get("faults", ())})
-    return {**now, **then, **{part: now[part] for part in _NOT_THE_DRIVERS if part in now}, "faults": faults}
+def stop_the_update(survey: Survey) -> None:
+    """What its canaries proved no longer holds."""
+    rollout, ours = survey.rollout, {each.kind for each in survey.journals.values() if each.purpose == "rollback"}
+    rollout.stop("update", rollout.stopped or "rollback.yml was run")
+    rollout.proven_kinds, rollout.soaks = [kind for kind in rollout.proven_kinds if kind in ours], {}

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, Collection, Iterable, Literal, Sequence, TypedDict
+from typing import Any, Iterable, Literal, Sequence, TypedDict
 
 from .. import times
 from ..slurm.parse import NodeState
-from . import machine, power, rollback, slurm_node
+from . import abort, machine, power, rollback, slurm_node, waiting
 from .catch_up import catch_up
 from .context import Context, RolloutError
-from .model import ACCEPTED, Journal, Outcome, Verdict
+from .model import ACCEPTED, Journal, Outcome, Update, Verdict
 from .settings import NodeSettings
 from .slurm_node import SlurmNode
 from .survey import Survey
 
 _PREFLIGHT_KEEPS = 6 * 3600
+_CERTIFICATE_KEEPS = 7 * 86400  # long enough to empty a busy fleet
 _NOT_IN_SLURM = Verdict("refused", "Slurm has no node of this name", "Set driver_update_slurm_name for it.")
 
 
@@ -42,10 +43,13 @@ def open_rollout(context: Context, hosts: Sequence[NodeSettings]) -> dict[str, A
     catch_up(context, survey)
     if context.settings.reset:
         reset(context, survey)
-    latest = rollback.latest_targets(survey.rollout, names.values())
-    if context.settings.purpose == "rollback" and names and not latest:
-        raise RolloutError("No update has been run for these nodes, so there is nothing to take back.")
+    journals = [survey.journals[name] for name in names.values() if name in survey.journals]
+    latest = rollback.latest_update(context, journals) if context.settings.purpose == "rollback" else None
     selections = {host.host: _select(context, survey, host, names.get(host.host), latest) for host in hosts}
+    if latest and any(each["todo"] for each in selections.values()):
+        rollback.stop_the_update(survey)
+        context.store.save_rollout(survey.rollout)
+        abort.give_back_untouched(context, survey, ["update"])
     context.store.save_rollout(survey.rollout)
     # Preflight needs them to be up, also before a window.
     new = [each for each in selections.values() if each["todo"] == "prepare" and not each["accepted_version"]]
@@ -71,10 +75,9 @@ def _set_targets(context: Context, survey: Survey, targets: dict[str, str]) -> N
         rollout.started = rollout.started or context.now
         journals = (survey.journals[name] for name in targets if name in survey.journals)
         carries_on = any(each.purpose == "certify" and each.outcome in ("waiting", "updating") for each in journals)
-        if purpose == "certify" and not carries_on:
+        if purpose == "certify" and (context.settings.reset or (context.settings.wait and not carries_on)):
             rollout.certifying_since = context.now
         return
-    rollout.target_since.update((target, context.now) for name, target in targets.items() if known.get(name) != target)
     if any(known.get(name, target) != target for name, target in targets.items()):
         rollout.number, rollout.started = rollout.number + 1, context.now
         rollout.proven_kinds, rollout.soaks, rollout.job_starts = [], {}, {}
@@ -196,73 +199,89 @@ def selection(
     )
 
 
-def _select(
-    context: Context, survey: Survey, host: NodeSettings, name: str | None, latest: Collection[str]
-) -> Selection:
+def _select(context: Context, survey: Survey, host: NodeSettings, name: str | None, latest: Update | None) -> Selection:
+    """`latest` is what a rollback takes back."""
     if name is None:
         return selection(Journal(host.host, host.host, host.target), _NOT_IN_SLURM)
-    journal, purpose = journal_for(context, survey, host, name), context.settings.purpose
+    journal = journal_for(context, survey, host, name)
     same_target = (journal.target, journal.simulated) == (host.target, host.simulate)
-    blocked = journal.blocked_versions.get(host.target)
-    verdict = why_not_ours(context, survey, journal)
-    if (journal.state, journal.outcome) == ("tidy", "rolled_back") and blocked and same_target:
+    is_blocked = same_target and host.target in journal.blocked_versions
+    if (journal.state, journal.outcome) == ("tidy", "rolled_back") and is_blocked:
         return selection(journal, todo="carry_on")
-    if journal.standing in ("taken", "held") and journal.simulated != host.simulate:
-        cause = f"its journey began with gpu_check_simulate={str(journal.simulated).lower()}"
-        verdict = Verdict("refused", cause, "Run again with that setting.")
-    if journal.state == "held" and not verdict:
-        journal = context.store.save(_as_the_operator_says(context, journal, host))
-    if _finishes_its_own_journey(context, journal):
-        verdict = verdict or _has_no_way_back(context, journal)
-        return selection(journal, verdict, None if verdict else "carry_on")
-    unneeded = _is_unneeded(context, survey, journal, latest)
-    if unneeded:
-        return selection(journal, unneeded, "carry_on" if journal.state == "tidy" and same_target else None)
+    obstacle = _other_simulation(journal, host) or why_not_ours(context, survey, journal)
+    if journal.state == "held" and host.hardware_changed and not obstacle:
+        journal = context.store.save(machine.with_new_hardware(journal))
+    if latest:
+        chosen = _for_a_rollback(context, journal, latest, obstacle)
+    elif context.settings.purpose == "certify":
+        chosen = _for_a_certification(context, survey, journal, obstacle)
+    else:
+        chosen = _for_an_update(survey, journal, host)
+    if chosen:
+        return chosen
     if journal.standing == "in_service":
         node = survey.nodes[name]
-        is_done = same_target and journal.outcome in ACCEPTED and purpose == "update"
+        is_done = same_target and journal.outcome in ACCEPTED and journal.purpose == "update"
         if is_done and power.is_asleep(node) and not slurm_node.is_closed(node):
-            verdict = Verdict("current", "it is switched off, and was not looked at")
-        verdict = verdict or blocked
-    if verdict:
-        return settle(context, survey, name, host, verdict)
+            obstacle = Verdict("current", "it is switched off, and was not looked at")
+        obstacle = obstacle or journal.blocked_versions.get(host.target)
+    if obstacle:
+        return settle(context, survey, name, host, obstacle)
     if _can_carry_on(context, survey, journal, host, same_target):
         return selection(journal, todo="carry_on")
     return _for_preflight(context, survey.nodes[name], journal, host, same_target)
 
 
-def _as_the_operator_says(context: Context, held: Journal, host: NodeSettings) -> Journal:
-    if host.hardware_changed:
-        held = machine.with_new_hardware(held)
-    if context.settings.purpose == "rollback" and rollback.is_held_in_mid_update(held) and held.can_undo:
-        held = machine.send_back(held, context.now)
-    return held
-
-
-def _finishes_its_own_journey(context: Context, journal: Journal) -> bool:
-    """Half of a change can be neither certified, nor taken back by another plan than its own."""
-    if journal.purpose == context.settings.purpose or context.settings.purpose == "update":
-        return False
-    is_half_way = journal.needs_change and not journal.awaits_its_start
-    return context.is_under_way(journal) or (journal.state == "held" and is_half_way)
-
-
-def _has_no_way_back(context: Context, journal: Journal) -> Verdict | None:
-    if context.settings.purpose == "rollback" and rollback.is_held_in_mid_update(journal):
-        return Verdict("held", f"{journal.cause}; and its update has no way back", "Take it back by hand.")
+def _other_simulation(journal: Journal, host: NodeSettings) -> Verdict | None:
+    if journal.standing in ("taken", "held") and journal.simulated != host.simulate:
+        cause = f"its journey began with gpu_check_simulate={str(journal.simulated).lower()}"
+        return Verdict("refused", cause, "Run again with that setting.")
     return None
 
 
-def _is_unneeded(context: Context, survey: Survey, journal: Journal, latest: Collection[str]) -> Verdict | None:
-    node, purpose = survey.nodes.get(journal.name), context.settings.purpose
-    if purpose == "rollback" and not (journal.purpose == purpose and journal.standing != "in_service"):
-        nothing = rollback.nothing_to_take_back(journal, survey.rollout, latest)
-        return journal.verdict if nothing and journal.state == "held" else nothing
-    if node and purpose == journal.purpose == "certify" and journal.outcome in ACCEPTED:
-        at = journal.events[-1]["at"]
-        if at > max(survey.rollout.certifying_since, node.boot_time or 0) and not slurm_node.is_closed(node):
-            return Verdict("current", f"it passed at {times.local(at)}, in the certification that this run carries on")
+def _for_an_update(survey: Survey, journal: Journal, host: NodeSettings) -> Selection | None:
+    """One that could not start on the node leaves other work on it alone."""
+    blocked = journal.blocked_versions.get(host.target)
+    is_at_work = journal.outcome in ("waiting", "held") and journal.standing != "taken"
+    if journal.purpose == "update" or not is_at_work or not (blocked or survey.stopped):
+        return None
+    stopped = Verdict("waiting", *waiting.OBSTACLES["stopped"])
+    return selection(journal, journal.verdict if journal.state == "held" else blocked or stopped)
+
+
+def _for_a_certification(
+    context: Context, survey: Survey, journal: Journal, obstacle: Verdict | None
+) -> Selection | None:
+    if journal.purpose != "certify" and _is_half_way(context, journal):
+        return selection(journal, obstacle, None if obstacle else "carry_on")
+    node, at = survey.nodes.get(journal.name), journal.certified_at
+    if obstacle or not node or journal.state != "in_service" or slurm_node.is_closed(node):
+        return None
+    if at > max(survey.rollout.certifying_since, node.boot_time or 0, context.now - _CERTIFICATE_KEEPS):
+        cause = f"it passed at {times.local(at)}, in the certification that this run carries on"
+        return selection(journal, Verdict("current", cause, "To begin a new one, run with driver_update_reset=true."))
     return None
+
+
+def _for_a_rollback(context: Context, journal: Journal, latest: Update, obstacle: Verdict | None) -> Selection | None:
+    if journal.purpose == "rollback" and journal.earlier_update and journal.state != "in_service":
+        return selection(journal, todo="carry_on") if journal.state == "tidy" else None
+    nothing = rollback.nothing_to_take_back(journal, latest)
+    if rollback.is_in_mid_update(context, journal) and not (nothing or obstacle):
+        if not journal.can_undo:
+            return selection(journal, Verdict(journal.outcome, "its update has no way back", "Take it back by hand."))
+        journal = context.store.save(machine.send_back(journal, context.now))
+    if _is_half_way(context, journal) and (journal.direction == "back" or journal.standing == "taken"):
+        return selection(journal, obstacle, None if obstacle else "carry_on")
+    if nothing:
+        return selection(journal, journal.verdict if journal.state == "held" else nothing)
+    return None
+
+
+def _is_half_way(context: Context, journal: Journal) -> bool:
+    """Such a node finishes its own journey: half of a change can be neither certified, nor planned away."""
+    is_held_so = journal.state == "held" and journal.needs_change and not journal.awaits_its_start
+    return is_held_so or context.is_under_way(journal)
 
 
 def _for_preflight(

@@ -15,7 +15,10 @@ _MOST_TRIES = 3  # of a canary that cannot be reached
 
 def prove(context: Context, rollout: Rollout, journal: Journal, devices: Sequence[str]) -> None:
     """The node is about to be accepted."""
-    if journal.purpose == "certify" or not rollout.includes(journal) or journal.kind in rollout.proven_kinds:
+    # An old driver that needs EAGER is no news. A new one has yet to be seen without it.
+    proves_nothing = journal.is_in_doubt or (journal.under_eager and journal.purpose == "update")
+    is_asked_for = journal.purpose == context.settings.purpose != "certify" and rollout.includes(journal)
+    if proves_nothing or not is_asked_for or journal.kind in rollout.proven_kinds:
         return
     if context.settings.soak and journal.purpose == "update" and journal.needs_change:
         until = context.now + context.settings.soak
@@ -69,10 +72,9 @@ def judge(context: Context, kind: str, reading: Result) -> dict[str, Any]:
     if soak and survey.is_soak_over(kind):  # or another run has judged it
         node = survey.nodes[soak["node"]]
         soak["tries"] += 1
-        if reading.get("unreachable") and soak["tries"] < _MOST_TRIES:
-            pass
-        elif not reading["passed"]:
-            _fail(rollout, kind, explain(reading)[0])
+        if not reading["passed"]:
+            if not reading.get("unreachable") or soak["tries"] >= _MOST_TRIES:
+                _fail(rollout, kind, explain(reading)[0])
         elif reading.get("boot_id") != soak["accepted"]["boot_id"]:
             _fail(rollout, kind, "it has rebooted")
         elif slurm_node.is_off(node):

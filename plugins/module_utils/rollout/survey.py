@@ -60,7 +60,13 @@ class Survey:
         return self.rollout.why_stopped(self._context.settings.purpose)
 
     def unfinished(self) -> set[Purpose]:
-        return {journal.purpose for journal in self.journals.values() if journal.outcome in ("waiting", "updating")}
+        """A node's certification does not end its update."""
+        journals, targets = self.journals.values(), self.rollout.targets
+        purposes = {journal.purpose for journal in journals if journal.outcome in ("waiting", "updating")}
+        certified = (each for each in journals if each.purpose == "certify" and each.name in targets)
+        if any(not each.has_had(targets[each.name]) for each in certified):
+            purposes.add("update")
+        return purposes
 
     def is_empty(self, name: str) -> bool:
         return not self.jobs[name] and "COMPLETING" not in self.nodes[name].states

@@ -38,6 +38,8 @@ def prospect(
     if obstacle in ("window_too_short", "held_budget", "stopped"):
         return Prospect(cause, action, False)
     soak = survey.rollout.soaks.get(journal.kind)
+    if soak and survey.is_soak_over(journal.kind) and survey.journals[soak["node"]].standing != "in_service":
+        return Prospect(f"another run has the canary {soak['node']}", "Let that finish, and run again.", False)
     if soak:
         cause = f"the canary {soak['node']} serves jobs until {times.local(soak['until'])}, and is then read"
         return Prospect(cause, "Run again after that.", context.settings.wait or survey.is_soak_over(journal.kind))

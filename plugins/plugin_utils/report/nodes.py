@@ -12,7 +12,7 @@ from .names import natural
 from .progress import group_of, has_moved
 
 CHECKS = {"before": "check_before", "after": "check_after", "rollback": "rollback_check_after"}
-_ONE_WAY = ("undo_change", "install", "change", "reboot", *GATE, "resume")
+_ONE_WAY = ("undo_change", "install", "change", "boot_once", "reboot", *GATE, "resume")
 STEPS = ("preflight", "check_before", "mitigate", "first_try", *_ONE_WAY, *(f"rollback_{step}" for step in _ONE_WAY))
 _OF_A_NODE = (
     *("name", "host", "simulated", "model", "gpus"),

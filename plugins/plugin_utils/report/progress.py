@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from ...module_utils.rollout.model import ACCEPTED, WORK, Journal, Purpose, Rollout
-from ...module_utils.versions import satisfies
 
 # Each GPU node is in exactly one.
 GROUPS = {
@@ -46,14 +45,12 @@ def group_of(journal: Journal, rollout: Rollout, last_seen_version: str | None, 
 
 def _group_by_other_work(journal: Journal, rollout: Rollout, purpose: Purpose) -> str:
     """A node that has been certified has not thereby been updated."""
-    target, update = rollout.targets.get(journal.name), journal.last_update
+    target = rollout.targets.get(journal.name)
     if purpose != "update" or not target:
         return "mitigated" if journal.mitigated else "unselected"
     if journal.purpose == "rollback":
         return "skipped"
-    if not satisfies(journal.accepted_version, target) and not (
-        update and update.is_to(target) and not update.is_undone
-    ):
+    if not journal.has_had(target):
         return "unfinished"
     return "mitigated" if journal.mitigated else "accepted"
 

@@ -9,7 +9,7 @@ from ...module_utils.rollout.model import RUNNING, in_words
 Step = dict[str, Any]
 # The line of the role's main.yml that has each step's tasks, where it has another name.
 _LINES = {
-    **dict.fromkeys(("after_reboot", "reconnect"), "reboot"),
+    **dict.fromkeys(("boot_once", "after_reboot", "reconnect"), "reboot"),
     **dict.fromkeys(("stage_job", "restart_slurmd"), "job"),
     "keep_eager": "unmitigate",
     **dict.fromkeys(("keep_kernel", "resume", "hold", "evidence", "tidy", "after_resume"), "end"),

@@ -2,13 +2,19 @@
 - name: Make sure of the node
   ansible.builtin.import_tasks: confirm.yml
 
-- name: Have the next boot, and only that one, try the new kernel
-  gpufleet.driver.driver_packages:
-    state: boot_once
-    plan: "{{ ansible_facts.gpufleet_step.plan }}"
-  timeout: "{{ ansible_facts.gpufleet_step.seconds }}"
-  ignore_errors: true # noqa: ignore-errors (the check sees which kernel came up)
-  when: ansible_facts.gpufleet_step.name == 'reboot' and ansible_facts.gpufleet_step.tries_a_kernel
+- name: Try the new kernel
+  when: ansible_facts.gpufleet_step.name == 'boot_once'
+  block:
+    - name: Have the next boot, and only that one, start it
+      gpufleet.driver.driver_packages:
+        state: boot_once
+        plan: "{{ ansible_facts.gpufleet_step.plan }}"
+      register: _driver_update_result
+      timeout: "{{ ansible_facts.gpufleet_step.seconds }}"
+      ignore_errors: true # noqa: ignore-errors (a failure is a result)
+
+    - name: Record it
+      ansible.builtin.import_tasks: record.yml
 
 - name: Reboot it
   when: ansible_facts.gpufleet_step.name in ['reboot', 'reconnect'] and not ansible_facts.gpufleet_step.site_tasks

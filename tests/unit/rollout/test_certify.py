@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.unit.rollout.words import HOUR, MINUTE, UPDATE, A, B, C
+from tests.unit.rollout.words import HOUR, MINUTE, OLD, UPDATE, A, B, C
 
 
 def sick(fleet, *names):
@@ -123,3 +123,73 @@ def test_a_node_that_is_held_in_mid_update_finishes_that(fleet):
     fleet[A].repair("no_boot")
     fleet.clock.advance(5 * MINUTE)
     assert (fleet.play("certify").outcomes, fleet.changes(A)) == (["updated"], UPDATE)
+
+
+def test_a_pass_is_not_carried_on_for_weeks(new_fleet):
+    fleet = new_fleet(2)
+    fleet.submit(B, HOUR, minutes=70)
+    fleet.play("certify", wait=False)
+    fleet.clock.advance(20 * 24 * HOUR)
+    fleet[A].set_fault("nvlink_down")
+    assert fleet.play("certify").outcomes[0] == "held"
+
+
+def test_a_timer_does_not_begin_it_again_and_again(fleet):
+    fleet.play()
+    runs = [fleet.play(playbook, wait=False).outcomes for playbook in ("certify", "update", "certify")]
+    assert runs == [["validated"], ["current"], ["current"]]
+    assert fleet.play("certify", wait=False, reset=True).outcomes == ["validated"]
+
+
+def test_a_stopped_update_does_not_take_a_node_from_it(new_fleet):
+    fleet = new_fleet(2)
+    fleet[A].set_fault("nvlink_down", "580")
+    fleet.play()
+    fleet.submit(B, HOUR, minutes=70)
+    waiting = fleet.start("certify", limit=[B])
+    fleet.clock.advance(5 * MINUTE)
+    fleet.play(wait=False)
+    assert fleet.finish(waiting).outcomes == ["validated"]
+
+
+def test_an_update_with_nothing_to_change_neither_reboots_a_node_that_it_holds_nor_stops(fleet):
+    fleet.play()
+    fleet[A].set_fault("ddp_broken_in_jobs")
+    fleet.play("certify")
+    run = fleet.play()
+    assert (run.outcomes, run.stopped, fleet.changes(A)) == (["held"], None, UPDATE)
+
+
+def test_it_hides_from_the_update_neither_a_failure_nor_an_abort(new_fleet):
+    fleet = new_fleet(3)
+    for name in (A, B):
+        fleet[name].set_fault("nvlink_down", "580")
+        stopped = fleet.play(limit=[name], max_failures=2).stopped
+        fleet.play("certify", limit=[name])
+    assert stopped == f"the update failed on {A}, {B}"
+
+    fleet = new_fleet()
+    fleet.submit(A, HOUR, minutes=70)
+    for playbook in ("update", "certify", "abort"):
+        fleet.play(playbook, wait=False)
+    assert fleet.play().stopped == "it was aborted"
+
+
+def test_a_canary_that_needs_eager_proves_nothing(new_fleet):
+    fleet = new_fleet(3)
+    for name, driver in ((A, ""), (B, "580"), (C, "580")):
+        fleet[name].set_fault("ddp_lazy", driver)
+    assert fleet.play(accept_eager=True, max_unavailable=2).outcomes == ["updated", "rolled_back", "waiting"]
+
+
+def test_a_new_fault_that_shows_only_under_eager_is_rolled_back(fleet):
+    fleet[A].set_fault("ddp_lazy")
+    fleet[A].set_fault("ddp_broken_in_jobs", "580")
+    assert (fleet.play(accept_eager=True).outcomes, fleet[A].driver) == (["rolled_back"], OLD)
+
+
+def test_eager_from_a_failed_try_goes_when_the_node_passes_without(fleet):
+    sick(fleet, A)[A].set_fault("ddp_broken_in_jobs")
+    fleet.play("certify", accept_eager=True)
+    fleet[A].repair_all()
+    assert (fleet.play("certify").outcomes, fleet[A].eager) == (["validated"], False)

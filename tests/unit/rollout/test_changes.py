@@ -90,3 +90,30 @@ def test_a_reboot_that_was_never_requested_is_made_by_the_next_run(fleet):
     assert fleet.play().outcomes == ["held"]
     fleet[A].repair("no_way_in")
     assert (fleet.play().outcomes, fleet.changes(A)) == (["updated"], UPDATE)
+
+
+def test_a_power_cycle_during_a_repair_does_not_count_against_the_kernel(fleet):
+    fleet[A].set_fault("unhealthy")
+    assert fleet.play(kernel="latest").outcomes == ["held"]
+    fleet[A].repair("unhealthy")
+    fleet[A].restart()
+    fleet.clock.advance(5 * MINUTE)
+    assert (fleet.play(kernel="latest").outcomes, fleet[A].default_kernel) == (["updated"], NEW_KERNEL)
+
+
+def test_a_change_that_was_undone_by_hand_neither_counts_as_made_nor_proves_its_kind(new_fleet):
+    fleet = new_fleet(3)
+    fleet.play(max_unavailable=3)
+    for machine in fleet.machines.values():
+        machine.set_fault("nvlink_down", "new")
+    fleet.play(change_tasks=True, max_unavailable=3)
+    fleet[A].firmware = "old"
+    assert fleet.play(change_tasks=True, max_unavailable=3).outcomes == ["rolled_back", "waiting", "waiting"]
+    assert fleet.play(change_tasks=True, max_unavailable=3, reset=True).outcomes == ["held", "waiting", "waiting"]
+
+
+def test_a_change_that_the_node_had_before_this_update_is_made_again_and_not_undone(fleet):
+    fleet.play(**SITE)
+    fleet[A].set_fault("nvlink_down", "590")
+    assert fleet.play(version="590", **SITE).outcomes == ["rolled_back"]
+    assert (fleet.changes(A).count("flash new"), fleet[A].firmware) == (2, "new")

@@ -114,3 +114,74 @@ def test_a_killed_rollback_is_carried_on(fleet, write):
     fleet.play("rollback", accept_eager=True)
     assert (fleet[A].driver, fleet[A].eager, fleet.in_service(A)) == (OLD, True, True)
     assert fleet.play("rollback").outcomes == ["current"]
+
+
+def test_a_node_that_no_update_has_met_is_not_emptied(new_fleet):
+    fleet = new_fleet(2)
+    fleet.play(limit=[A])
+    assert (fleet.play("rollback").outcomes, fleet.times("drain", B)) == (["updated", "current"], [])
+
+
+def test_the_latest_update_is_the_last_one_made_and_not_the_last_one_asked_for(new_fleet):
+    fleet = new_fleet(2)
+    fleet.play()
+    fleet.play(version="590", limit=[A])
+    fleet.play(version="599")
+    run = fleet.play("rollback")
+    assert ([fleet[A].driver, fleet[B].driver], "its last update was another" in run.told[B].cause) == ([NEW] * 2, True)
+
+
+@pytest.mark.parametrize("has_failed", [False, True])
+def test_after_an_update_that_changed_nothing_the_one_before_needs_a_reset(new_fleet, has_failed):
+    fleet = new_fleet(2)
+    fleet.play()
+    fleet[A].set_fault("nvlink_down", "590")
+    for name in () if has_failed else (A, B):
+        fleet.submit(name, HOUR, minutes=70)
+    fleet.play(version="590", wait=False)
+    assert ("has changed no node" in fleet.play("rollback").error, fleet[B].driver) == (True, NEW)
+    assert fleet.play("rollback", reset=True).outcomes == ["updated"] * 2
+
+
+@pytest.mark.parametrize("moment", ["install", "flash", "reboot", "check", "collect"])
+def test_an_interrupted_update_is_not_finished_but_turned_back_and_stopped(new_fleet, moment):
+    fleet, site = new_fleet(2), {"change_tasks": True, "undo_tasks": True}
+    fleet.when(moment, A, fleet.kill_runs, delay=1)
+    fleet.play(**site)
+    assert fleet.play("rollback", **site).outcomes == ["rolled_back", "current"]
+    assert (fleet.play(**site).stopped, fleet.changes(B)) == ("rollback.yml was run", [])
+    assert (fleet[A].driver, fleet[A].firmware, fleet.in_service(A)) == (OLD, "old", True)
+
+
+def test_it_stops_an_update_whose_canary_is_under_way(new_fleet):
+    fleet = new_fleet(2)
+    fleet.when("install", A, lambda: fleet.start("rollback", controller="other"), delay=1)
+    assert (fleet.play().stopped, fleet.changes(B)) == ("rollback.yml was run", [])
+
+
+def test_the_same_update_needs_a_canary_again(new_fleet):
+    fleet = new_fleet(3)
+    fleet.play(max_unavailable=3)
+    fleet.play("rollback", max_unavailable=3)
+    fleet[A].set_fault("nvlink_down", "580")
+    assert fleet.play(max_unavailable=3, reset=True).outcomes == ["rolled_back", "waiting", "waiting"]
+
+
+def test_a_timer_leaves_a_held_rollback_alone_and_a_reset_makes_the_sites_change_again(fleet):
+    site = {"change_tasks": True, "undo_tasks": True}
+    fleet[A].set_fault("ddp_lazy", "570")
+    fleet.play(**site)
+    assert fleet.play("rollback", **site).told == fleet.play(wait=False, **site).told
+    assert (fleet.play(reset=True, **site).outcomes, fleet[A].firmware) == (["updated"], "new")
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_an_update_that_ended_in_a_hold_can_be_taken_back_later(fleet, by_hand):
+    fleet[A].set_fault("unhealthy")
+    fleet.play()
+    fleet[A].repair("unhealthy")
+    if by_hand:
+        fleet.resume(A)
+        fleet.clock.advance(MINUTE)
+    assert fleet.play(**{"playbook": "certify"} if by_hand else {"version": NEW}).outcomes == ["validated"]
+    assert (fleet.play("rollback").outcomes, fleet[A].driver) == (["updated"], OLD)

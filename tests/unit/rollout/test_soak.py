@@ -66,3 +66,12 @@ def test_a_certification_and_a_rollback_do_not_soak(new_fleet):
         *["updated"] * 2,
     ]
     assert not fleet.times("read")
+
+
+def test_a_timer_does_not_wait_for_a_canary_that_other_work_has_left_taken(new_fleet):
+    fleet = new_fleet(2)
+    fleet.play(wait=False, **SOAK)
+    fleet.when("check", A, fleet.kill_runs)
+    fleet.play("certify", limit=[A])
+    fleet.clock.advance(3 * HOUR)
+    assert f"another run has the canary {A}" in fleet.play(limit=[B], wait=False, **SOAK).told[B].cause

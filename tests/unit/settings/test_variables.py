@@ -208,3 +208,27 @@ def test_any_value_is_read_or_refused_by_name_and_only_null_selects_every_node(v
             assert str(error).startswith(name)
         else:
             assert result or value is None or name != "driver_update_nodes"
+
+
+@pytest.mark.parametrize(
+    ("variables", "typed", "message"),
+    [
+        ({"_driver_update_purpose": "rollback"}, ["driver_update_version=570"], "rollback.yml takes no"),
+        ({"_driver_update_purpose": "certify"}, ["driver_update_kernel=latest"], "certify.yml takes no"),
+        ({"driver_update_hardware_changed": True}, [], "Name them with -l"),
+        ({"driver_update_kernel": "latest", "driver_update_install_tasks": __file__}, [], "needs our package"),
+        ({"driver_update_soak": 12}, [], "needs a unit"),
+        ({"driver_update_soak": ""}, [], "it is empty"),
+    ],
+)
+def test_a_wrong_call_is_refused_with_its_cause(variables, typed, message):
+    with pytest.raises(SettingsError, match=message):
+        read_settings({"inventory_hostname": "gpu1", **variables}, lambda value: value, typed)
+
+
+def test_another_content_of_the_change_tasks_is_another_target(tmp_path):
+    targets = set()
+    for content in ("flash 1", "flash 1", "flash 2"):
+        (tmp_path / "change.yml").write_text(content)
+        targets.add(read(f"driver_update_version: 580\ndriver_update_change_tasks: {tmp_path}/change.yml")["target"])
+    assert len(targets) == 2
