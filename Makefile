@@ -4,7 +4,8 @@ USERS_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test unit lab-test scenarios sanity lint docs lab-down lab-support \
-	bench-probe bench-rollout bench-controller bench-report test-real-driver test-gpu test-forky chaos sequences
+	bench-probe bench-rollout bench-controller bench-report test-real-driver test-gpu test-forky chaos sequences \
+	bench-verdicts
 
 demo: lab-support .venv/run
 	@python -m lab.demo
@@ -56,6 +57,9 @@ bench-controller: lab-support .venv/test
 
 bench-report: .venv/test
 	python -m bench.report
+
+bench-verdicts: .venv/test
+	python -m bench.verdicts
 
 test-real-driver: lab-support .venv/test
 	python -m pytest tests/real_driver -s
