@@ -38,7 +38,7 @@ class Case:
 
 CASES = (
     Case("5% slower", replace(QUIET, slowdown=0.05), 12, 2000, "stop"),
-    Case("No slower", QUIET, 1000, 120, "go on"),
+    Case("No slower", QUIET, 1000, 40, "go on"),
     Case("No slower, rough", ROUGH, 1000, 40, "go on"),
     Case("No slower, 10% of noise", replace(QUIET, run_noise=0.1), 1000, 150, "go on"),
     Case("No slower, 10% of noise, rough", replace(ROUGH, run_noise=0.1), 1000, 150, "go on"),
