@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import statistics
 import sys
 import tempfile
@@ -36,19 +35,8 @@ def measure(browser: Browser, folder: Path, nodes: int) -> bool:
     return met
 
 
-def take_picture(browser: Browser, folder: Path, picture: Path) -> None:
-    browser.open(write_report(folder, simulated_state(12), finished=True).as_uri(), width=1180, height=1340)
-    picture.write_bytes(browser.screenshot())
-
-
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m bench.report", description=__doc__)
-    parser.add_argument("--picture", type=Path, help="only write a picture of a report of 12 nodes to this PNG file")
-    picture = parser.parse_args().picture
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
-        if picture:
-            take_picture(browser, Path(folder), picture)
-            return 0
         print(f"Simulated journals. Seconds: the median of {REPEATS} (the slowest).")
         print(f"{'nodes':>6}{'build':>16}{'open':>16}{'page, MB':>10}")
         print(f"{'target':>6}{f'under {BUILD_TARGET:g}':>16}{f'under {OPEN_TARGET:g}':>16}")

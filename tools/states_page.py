@@ -30,7 +30,7 @@ flowchart TD
 | `waiting` | Runs jobs, perhaps under a reservation of ours |
 | `draining` | Still has jobs, but starts none. Our reservation closes it, or our drain if reservations are off |
 | A step | Is taken: drained, reserved and empty. For `try_job` and `run_job` it is resumed inside our reservation |
-| `tidy`, `in_service` | Runs jobs again. In `tidy`, a run has yet to remove its package copies |
+| `tidy`, `in_service` | Runs jobs again. In `tidy`, a run has yet to remove its older package copies |
 | `held` | Stays out of service until a run finds that it passes |
 
 The diagram leaves out these cases:

@@ -1,4 +1,4 @@
-"""A seeded simulation of a rollout on a busy fleet. docs/planner.md describes the method."""
+"""A seeded simulation of a rollout on a busy fleet. docs/benchmarks.md describes the method."""
 
 import sys
 from pathlib import Path
