@@ -30,8 +30,9 @@ for lent in "$@"; do # NAME=FOLDER
 done
 # Slurm's records are the observer's evidence, and must outlast a full disk.
 [ "$name" != ctl ] || for folder in var/log/slurm var/spool/slurmctld; do mount -t tmpfs -o mode=755 tmpfs $folder; done
-mkdir run/lab-disk
+mkdir run/lab-disk run/lab-bytecode
 mount --bind .. run/lab-disk
+mount --bind /run/lab/bytecode run/lab-bytecode
 
 mount -t tmpfs -o mode=755 tmpfs dev
 cp -a /dev/{null,zero,full,urandom,tty} dev/

@@ -134,6 +134,8 @@ def main(folder: Path) -> None:
     # A tmpfs over /run keeps `ip netns` and the disks off the host.
     shell("mount -t tmpfs tmpfs /run; ip link set lo up; ip link add br0 type bridge")
     shell("ip address add 10.77.0.1/24 dev br0; ip link set br0 up")
+    rootfs.BYTECODE.mkdir(mode=0o700, exist_ok=True)
+    shell(f"mkdir -p {RUN}/bytecode; mount --bind {rootfs.BYTECODE} {RUN}/bytecode")
     layers = [Path(layer) for layer in spec["layers"]]
     cgroups = [Path(cgroup) for cgroup in spec["cgroups"]]
     with rootfs.changing(layers, RUN / "site") as root:

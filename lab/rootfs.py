@@ -19,6 +19,7 @@ from typing import Iterator, Mapping, Sequence
 from .host import SOURCE, SYSTEM_PATH, LabError
 
 CACHE = Path("/var/cache/gpufleet-lab")
+BYTECODE = CACHE / "bytecode"  # of Ansible's modules, for all hosts of all labs
 CLEAN_ENVIRONMENT = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8", "PYTHONPATH": "/opt/lab", "HOME": "/root"}
 _PACKAGES = (SOURCE / "rootfs-packages.txt").read_text().split()
 _NO_LONGER_REQUIRED = {"forky": ["mount"]}  # earlier releases have them unasked

@@ -5,8 +5,11 @@ ansible:
   cfg:
     defaults:
       forks: 20
+      internal_poll_interval: 0.05
   env:
     ANSIBLE_COLLECTIONS_PATH: ${MOLECULE_PROJECT_DIRECTORY}/collections
+    ANSIBLE_CALLBACK_PLUGINS: ${MOLECULE_PROJECT_DIRECTORY}/lab/callback_plugins
+    LAB_CHECKOUT: ${MOLECULE_PROJECT_DIRECTORY}
   executor:
     args:
       ansible_playbook:
@@ -15,7 +18,8 @@ ansible:
     create: ../shared/create.yml
     destroy: ../shared/destroy.yml
 scenario:
-  test_sequence: [destroy, create, prepare, converge, verify, destroy]
+  # Creating a lab removes any other of its name.
+  test_sequence: [create, prepare, converge, verify, destroy]
 verifier:
   name: testinfra
   directory: .

@@ -19,8 +19,9 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
     CALLBACK_NAME = "reuse_modules"
 
     def v2_playbook_on_start(self, playbook: object) -> None:
-        sources = b"".join(path.read_bytes() for path in sorted(Path("plugins").glob("module*/**/*.py")))
-        self._kept = Path(".lab-modules", hashlib.sha256(release.__version__.encode() + sources).hexdigest()[:16])
+        checkout = Path(os.environ.get("LAB_CHECKOUT", "."))
+        sources = b"".join(path.read_bytes() for path in sorted(checkout.glob("plugins/module*/**/*.py")))
+        self._kept = checkout / ".lab-modules" / hashlib.sha256(release.__version__.encode() + sources).hexdigest()[:16]
         self._kept.mkdir(parents=True, exist_ok=True)
         shutil.copytree(self._kept, _PACKED, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
 

@@ -4,4 +4,4 @@ ansible:
   env:
     LAB_OPTIONS: --nodes 1
 scenario:
-  test_sequence: [destroy, create, converge, idempotence, verify, destroy]
+  test_sequence: [create, converge, idempotence, verify, destroy]

@@ -1,5 +1,6 @@
 import json
 import os
+import tempfile
 import uuid
 from dataclasses import dataclass
 
@@ -21,6 +22,12 @@ class Cluster(Lab):
     def __init__(self, report_dir):
         super().__init__(f"test-{uuid.uuid4().hex[:8]}", reuse_modules=True)
         self.report_dir = report_dir
+
+    def ssh(self, host):
+        """Tests ask the Slurm host many small things, and it never reboots: one connection serves them all."""
+        ssh, *rest = super().ssh(host)
+        shared = ["-oControlMaster=auto", "-oControlPersist=60", f"-oControlPath={tempfile.gettempdir()}/{self._id}"]
+        return [ssh, *(shared if host == CONTROLLER else []), *rest]
 
     def start(self, *options, playbook="validate_driver_update.yml", **variables):
         return self.start_playbook(playbook, *options, **{"driver_update_report_dir": self.report_dir, **variables})
