@@ -4,4 +4,4 @@
   gather_facts: false
   roles:
     - role: gpufleet.driver.driver_update
-      driver_update_nodes: somagpu095
+      driver_update_nodes: somagpu095,somagpu097

@@ -1,5 +1,5 @@
 ---
-- name: Give somagpu095 the incident's fault, and a running job
+- name: Give somagpu095 the incident's fault and a running job, and drain somagpu097
   hosts: localhost
   gather_facts: false
   tasks:
@@ -7,3 +7,8 @@
       ansible.builtin.import_tasks: ../shared/tasks/lab.yml
       vars:
         lab_command: scene
+
+    - name: Drain it, as an administrator would
+      ansible.builtin.import_tasks: ../shared/tasks/lab.yml
+      vars:
+        lab_command: ssh -- ctl scontrol update nodename=somagpu097 state=drain reason=broken-fan

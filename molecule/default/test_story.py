@@ -1,4 +1,8 @@
+import pytest
+
 from lab.demo import NODE, run_a_job
+
+NOT_SELECTED, DRAINED = "somagpu096", "somagpu097"
 
 
 def test_the_running_job_finished_on_the_old_driver(lab, observer):
@@ -30,6 +34,12 @@ def test_it_takes_jobs_again_without_the_mitigation(lab, slurm, on):
     assert on(NODE).file("/etc/slurm/slurm.conf").content == on("ctl").file("/etc/slurm/slurm.conf").content
 
 
-def test_the_other_node_was_not_touched(on):
-    assert on("somagpu096").file("/sys/module/nvidia/version").content_string.strip() == "570.124.04"
-    assert not on("somagpu096").file("/var/lib/gpufleet").exists
+@pytest.mark.parametrize("node", [NOT_SELECTED, DRAINED])
+def test_the_other_nodes_were_not_touched(on, node):
+    assert on(node).file("/sys/module/nvidia/version").content_string.strip() == "570.124.04"
+    assert not on(node).file("/var/lib/gpufleet").exists
+
+
+def test_the_administrators_drain_is_as_it_was(slurm, journal):
+    assert slurm(f"sinfo -h -n {DRAINED} -o '%T %E'") == "drained broken-fan"
+    assert journal(DRAINED)["outcome"] == "skipped"

@@ -46,17 +46,6 @@ def test_the_sites_task_prolog_keeps_working_whatever_happens_to_our_folder(clus
     assert job_sees(lab) == "unset kept"
 
 
-def test_a_shared_slurm_conf_is_not_edited_and_the_update_goes_on(cluster):
-    lab = cluster()
-    lab.run(NODE, "mv /etc/slurm/slurm.conf /srv/lab/; ln -s /srv/lab/slurm.conf /etc/slurm/")
-    conf = (lab.shared / "slurm.conf").read_text()
-    lab.set_fault(NODE, "ddp_lazy", driver="570")
-    run = lab.play()
-    assert (run.rc, lab.outcome(NODE)) == (0, "updated")
-    assert "TaskProlog=<its path>" in run.output
-    assert (lab.shared / "slurm.conf").read_text() == conf
-
-
 def test_check_mode_tells_the_truth_and_hosts_that_have_no_use_for_it_are_left_alone(cluster):
     lab = cluster(3)
     no_gpu, no_slurmd = "somagpu096", "somagpu097"

@@ -5,19 +5,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from lab.cluster import NEW_DRIVER
 from lab.host import CHECKOUT
 
 A = "somagpu095"
-NEWEST, OLDEST = Path(sys.executable).parent, CHECKOUT / ".venv/oldest/bin"
+NEWEST = Path(sys.executable).parent  # test_roles.py installs the tarball, also with the oldest
 
 
-@pytest.mark.parametrize(("source", "ansible"), [("tarball", OLDEST), ("git", NEWEST)], ids=["tarball-2.16", "git"])
-def test_the_main_job(cluster, tmp_path, source, ansible):
+def test_the_main_job(cluster, tmp_path):
     (tmp_path / "empty").mkdir()
-    env = {"HOME": str(tmp_path), "PATH": f"{ansible}:{os.environ['PATH']}", "LANG": "C.UTF-8"}
+    env = {"HOME": str(tmp_path), "PATH": f"{NEWEST}:{os.environ['PATH']}", "LANG": "C.UTF-8"}
     env["ANSIBLE_SSH_CONTROL_PATH_DIR"] = os.path.expanduser("~/.ansible/cp")  # a socket's path must be short
 
     def run(*argv):
@@ -27,11 +24,7 @@ def test_the_main_job(cluster, tmp_path, source, ansible):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout + done.stderr
 
-    if source == "tarball":
-        run("ansible-galaxy", "collection", "build", CHECKOUT, "--output-path", tmp_path)
-        run("ansible-galaxy", "collection", "install", *tmp_path.glob("*.tar.gz"))
-    else:
-        run("ansible-galaxy", "collection", "install", f"git+file://{CHECKOUT}")
+    run("ansible-galaxy", "collection", "install", f"git+file://{CHECKOUT}")
     lab = cluster()
     lab.set_fault(A, "ddp_lazy", driver="570")
     site = ["-i", lab.inventory, "-u", "admin", "-e", "ansible_pipelining=false driver_update_report_dir=report"]

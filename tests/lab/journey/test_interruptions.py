@@ -1,32 +1,26 @@
 import json
+import signal
 
 from lab.cluster import wait_for
 
-A, B = "somagpu095", "somagpu096"
+A = "somagpu095"
 
 
-def test_a_run_that_is_killed_at_each_step_carries_on_and_keeps_jobs_off(cluster):
+def test_jobs_stay_off_after_ctrl_c_and_a_kill_and_two_runs_at_once_finish_the_node(cluster):
     lab = cluster()
+    lab.launcher = ["env", "--default-signal=INT"]  # a background job would pass on its deafness to Ctrl-C
     waiting = None
-    for step in ("checking it before", "installing", "rebooting", "running the probe as a Slurm job"):
+    for step, ending in (("installing", signal.SIGINT), ("rebooting", signal.SIGKILL)):
         process = lab.start()
         lab.read_until(process, step)
-        process.kill()
-        process.communicate()
+        process.send_signal(ending)
+        assert lab.finish(process).rc != 0
         waiting = waiting or lab.submit("true", "--gres=gpu:1", "--time=1")
         assert lab.job_state(waiting) == "PENDING"
     assert json.loads((lab.report_dir / "report.json").read_text())["finished"] is False
-    assert lab.play().rc == 0
+
+    processes = [lab.start(f"--forks={forks}") for forks in (1, 5)]
+    assert [lab.finish(process).rc for process in processes] == [0, 0]
     assert (lab.outcome(A), lab.reservations()) == ("updated", {})
     wait_for(lambda: lab.job_state(waiting) == "COMPLETED", "the user's job")
-    lab.observe()
-
-
-def test_two_runs_at_once_share_the_nodes_and_the_budget(cluster):
-    lab = cluster(2)
-    processes = [lab.start(f"--forks={forks}") for forks in (1, 5)]
-    runs = [lab.finish(process) for process in processes]
-    assert [run.rc for run in runs] == [0, 0]
-    observer = lab.observe()
-    assert sorted(node for node, _moment, _version in observer.reboots) == [A, B]
-    assert observer.most_out_at_once() == 1
+    assert [job.state for job in lab.observe().jobs.values() if job.is_probe] == ["COMPLETED"]

@@ -7,10 +7,8 @@ import sys
 import textwrap
 from pathlib import Path
 
-import pytest
-
 from lab.cluster import NEW_DRIVER, OLD_DRIVER
-from lab.host import CHECKOUT
+from lab.host import CHECKOUT, SOURCE
 
 A, B = "somagpu095", "somagpu096"
 NEWEST, OLDEST = Path(sys.executable).parent, CHECKOUT / ".venv/oldest/bin"
@@ -53,6 +51,7 @@ class Site:
         self.folder = folder
         self.env = {"HOME": str(folder), "PATH": f"{ansible}:{os.environ['PATH']}", "LANG": "C.UTF-8"}
         self.env["ANSIBLE_SSH_CONTROL_PATH_DIR"] = os.path.expanduser("~/.ansible/cp")  # a socket's path must be short
+        self.env |= {"ANSIBLE_CALLBACK_PLUGINS": str(SOURCE / "callback_plugins"), "LAB_CHECKOUT": str(CHECKOUT)}
         self.run("ansible-galaxy", "collection", "build", CHECKOUT)
         self.run("ansible-galaxy", "collection", "install", *folder.glob("*.tar.gz"))
 
@@ -71,9 +70,8 @@ class Site:
         return output
 
 
-@pytest.mark.parametrize("ansible", [OLDEST, NEWEST], ids=["2.16", "newest"])
-def test_check_change_and_undo(cluster, tmp_path, ansible):
-    site, lab = Site(tmp_path, ansible), cluster()
+def test_check_change_and_undo(cluster, tmp_path):
+    site, lab = Site(tmp_path, NEWEST), cluster()
     output = site.play(lab, CHECK_TWICE)
     assert f"fail version_wrong: Driver {OLD_DRIVER} is loaded, not 580. -> " in output
     assert "regressed: True" in output
@@ -92,7 +90,7 @@ def test_check_change_and_undo(cluster, tmp_path, ansible):
 
 
 def test_what_cannot_be_done_fails_the_host_with_advice(cluster, tmp_path):
-    site, lab = Site(tmp_path, NEWEST), cluster()
+    site, lab = Site(tmp_path, OLDEST), cluster()
     lab.run(A, "mv /etc/slurm/slurm.conf /srv/lab/; ln -s /srv/lab/slurm.conf /etc/slurm/")
     job = lab.occupy(A)
     assert "TaskProlog=<its path>" in site.play(lab, CHANGE, "--tags", "slurm_eager", rc=2)
@@ -125,16 +123,27 @@ UPDATE = """
 """
 
 
-@pytest.mark.parametrize("ansible", [OLDEST, NEWEST], ids=["2.16", "newest"])
-def test_the_update_in_a_play_of_the_sites_own(cluster, tmp_path, ansible):
-    site, lab = Site(tmp_path, ansible), cluster(2)
+def test_the_update_in_a_play_of_the_sites_own(cluster, tmp_path):
+    """The Molecule scenario `default` runs this role on the newest ansible-core."""
+    site, lab = Site(tmp_path, OLDEST), cluster(2)
     lab.set_fault(A, "ddp_lazy", driver="570")
-    lab.set_fault(B, "unhealthy")
+    lab.set_fault(B, "ddp_broken")
     report = f"-e driver_update_report_dir={tmp_path}/report"
     assert f"{A} is waiting on {NEW_DRIVER}" in site.play(lab, UPDATE, report, "--check", "--diff")
     assert lab.observe().most_out_at_once() == 0
 
     output = site.play(lab, UPDATE, report, rc=2)
+    waiting = lab.submit("true", f"--nodelist={B}", "--gres=gpu:2", "--time=60")
     assert (f"{A} is updated on {NEW_DRIVER}" in output, f"{B} is held" in output) == (True, False)
-    assert (lab.state(A), "/scratch is not mounted" in lab.state(B)) == ("idle", True)
     assert re.search(rf"{A} +: ok=\d+ +changed=0 ", site.play(lab, UPDATE, report, "-l", A))
+
+    # No driver cures B. It keeps the new one, our drain and the mitigation.
+    assert re.match("drained gpufleet: held: as before the update.*inconsistent 0 params", lab.state(B))
+    assert (lab.state(A), lab.driver(B), lab.reservations()) == ("idle", NEW_DRIVER, {})
+    lab.run(B, "test -e /var/lib/gpufleet/eager")
+    assert lab.job_state(waiting) == "PENDING"
+    lab.observe()
+    logs = tmp_path / "report/evidence" / B / "logs"
+    assert "inconsistent 0 params" in (logs / "check_after.log").read_text()
+    assert "<driver_version>570" in (logs / "check_before_nvidia_smi.log").read_text()
+    assert "<driver_version>580" in (logs / "check_after_nvidia_smi.log").read_text()

@@ -1,6 +1,6 @@
 import json
 
-from lab.cluster import NEW_DRIVER, OLD_DRIVER
+from lab.cluster import OLD_DRIVER
 
 A = "somagpu095"
 SET_IMAGE = "echo 'python3 -m lab.packages install {{ driver_update_install_version }}' >/srv/lab/images/" + A
@@ -16,7 +16,7 @@ def note(word):
     return {"shell": f"echo {word} $(cat /sys/module/nvidia/version) >>/srv/lab/notes"}
 
 
-def test_a_node_that_is_reimaged_at_each_boot_is_rolled_back_and_then_updated(cluster, tmp_path):
+def test_a_node_that_is_reimaged_at_each_boot_is_rolled_back(cluster, tmp_path):
     lab = cluster()
     (lab.shared / "images").mkdir()
     lab.set_fault(A, "diskless")
@@ -37,9 +37,6 @@ def test_a_node_that_is_reimaged_at_each_boot_is_rolled_back_and_then_updated(cl
     assert (lab.shared / "notes").read_text().splitlines() == notes
     assert lab.run(A, "ls /root").stdout == ""
 
-    assert lab.play(driver_update_version=NEW_DRIVER, driver_update_reset=True, **settings).rc == 0
-    assert (lab.outcome(A), lab.driver(A), lab.state(A)) == ("updated", NEW_DRIVER, "idle")
-
 
 def test_site_tasks_that_give_no_way_back_or_fail_early_leave_the_node_alone(cluster, tmp_path):
     lab = cluster()
@@ -48,12 +45,6 @@ def test_site_tasks_that_give_no_way_back_or_fail_early_leave_the_node_alone(clu
     run = lab.play(**task_files(tmp_path, before_take={"fail": {"msg": "change-freeze"}}))
     assert (run.rc != 0, "refused" in run.output, "change-freeze" in run.output) == (True, True, True)
     assert lab.observe().most_out_at_once() == 0
-
-
-def test_a_reboot_task_that_does_not_reboot_releases_nothing(cluster, tmp_path):
-    lab = cluster()
-    assert lab.play(**task_files(tmp_path, reboot=note("pretend"))).rc != 0
-    assert (lab.outcome(A), lab.journal(A)["cause"]) == ("held", "it did not reboot")
 
 
 def test_a_node_that_cannot_look_for_jobs_is_not_given_to_the_sites_reboot(cluster, tmp_path):

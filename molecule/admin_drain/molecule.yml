@@ -1,4 +1,0 @@
----
-# An administrator's drain is left alone.
-scenario:
-  name: admin_drain
