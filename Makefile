@@ -3,22 +3,26 @@ BIN := $(CURDIR)/.venv/bin
 USERS_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test unit lab-test scenarios sanity lint docs lab-down lab-support \
+.PHONY: demo test unit lab-test unit-and-lab-test scenarios sanity lint docs lab-down lab-support \
 	bench-probe bench-rollout bench-controller bench-report test-real-driver test-gpu test-forky chaos sequences
 
 demo: lab-support .venv/run
 	@python -m lab.demo
 
-# Most scenarios mostly wait, which leaves room for the sanity tests.
-test: lab-support unit lab-test
-	$(MAKE) --jobs=5 --output-sync sanity $(filter-out scenario-fleet,$(SCENARIOS))
+# The site's scenario mostly waits, so it starts first. `make scenarios` adds the fleets.
+test: lab-support .venv/test .venv/oldest/ready .venv/importer/ready
+	$(MAKE) --jobs=3 --output-sync --keep-going scenario-site unit-and-lab-test scenario-default scenario-roles sanity
+
+# Much of a lab test is waiting, so more run at once than there are cores. tests/conftest.py has the order.
+POOL := pytest -q -n 4 --dist loadfile --no-loadscope-reorder
+unit-and-lab-test: lab-support .venv/test .venv/oldest/ready
+	$(POOL) --durations=15 tests/lab tests/unit
 
 unit: .venv/test
 	pytest -q -n 2
 
-# Much of a lab test is waiting, so more run at once than there are cores.
 lab-test: lab-support .venv/test .venv/oldest/ready
-	pytest -q -n 4 --dist worksteal tests/lab
+	$(POOL) tests/lab
 
 SCENARIOS := $(patsubst molecule/%/molecule.yml,scenario-%,$(wildcard molecule/*/molecule.yml))
 scenarios: lab-support .venv/test
