@@ -7,4 +7,4 @@
       ansible.builtin.import_tasks: ../shared/tasks/play.yml
       vars:
         run_name: update
-        run_options: ""
+        run_options: -e driver_update_poll_interval=5s # the lab's 2 s is for short runs
