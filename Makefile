@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 USERS_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test unit lab-test unit-and-lab-test scenarios sanity lint docs lab-down lab-support \
+.PHONY: demo test unit lab-test scenarios sanity lint docs lab-down lab-support \
 	bench-probe bench-rollout bench-controller bench-report test-real-driver test-gpu test-forky chaos sequences
 
 demo: lab-support .venv/run
@@ -15,6 +15,7 @@ test: lab-support .venv/test .venv/oldest/ready .venv/importer/ready
 
 # Much of a lab test is waiting, so more run at once than there are cores. tests/conftest.py has the order.
 POOL := pytest -q -n 4 --dist loadfile --no-loadscope-reorder
+.PHONY: unit-and-lab-test
 unit-and-lab-test: lab-support .venv/test .venv/oldest/ready
 	$(POOL) --durations=15 tests/lab tests/unit
 

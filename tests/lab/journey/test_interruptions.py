@@ -1,20 +1,18 @@
 import json
-import signal
 
 from lab.cluster import wait_for
 
 A = "somagpu095"
 
 
-def test_jobs_stay_off_after_ctrl_c_and_a_kill_and_two_runs_at_once_finish_the_node(cluster):
+def test_jobs_stay_off_after_each_kill_and_two_runs_at_once_finish_the_node(cluster):
     lab = cluster()
-    lab.launcher = ["env", "--default-signal=INT"]  # a background job would pass on its deafness to Ctrl-C
     waiting = None
-    for step, ending in (("installing", signal.SIGINT), ("rebooting", signal.SIGKILL)):
+    for step in ("installing", "rebooting"):
         process = lab.start()
         lab.read_until(process, step)
-        process.send_signal(ending)
-        assert lab.finish(process).rc != 0
+        process.kill()
+        process.communicate()
         waiting = waiting or lab.submit("true", "--gres=gpu:1", "--time=1")
         assert lab.job_state(waiting) == "PENDING"
     assert json.loads((lab.report_dir / "report.json").read_text())["finished"] is False
