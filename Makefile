@@ -34,6 +34,7 @@ sanity: .venv/test .venv/importer/ready
 docs: .venv/run
 	PYTHONPATH=collections python tools/variables_page.py
 	PYTHONPATH=collections python tools/states_page.py
+	PYTHONPATH=collections python tools/findings_page.py
 
 lint: .venv/test
 	ruff check

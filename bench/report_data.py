@@ -6,8 +6,8 @@ import random
 from dataclasses import asdict
 from typing import Any
 
+from ansible_collections.gpufleet.driver.plugins.module_utils.catalog.gate import finding
 from ansible_collections.gpufleet.driver.plugins.module_utils.gate.baseline import Evidence
-from ansible_collections.gpufleet.driver.plugins.module_utils.gpu.catalog import finding
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.judge import ALL_REDUCE_RATE, LOCAL_RATES
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.rates import NODE
 from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.machine import STEPS

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Iterable, Literal
 
 Severity = Literal["fail", "warn", "info"]
+FINDINGS_LIMIT = 200
 
 
 @dataclass(frozen=True)
@@ -23,3 +24,9 @@ class Finding:
 
 def passed(findings: Iterable[Finding]) -> bool:
     return all(finding.severity != "fail" for finding in findings)
+
+
+def tidy(findings: Iterable[Finding]) -> list[Finding]:
+    """Each finding once and the worst first, so that the limit can never drop the last failure."""
+    order = ("fail", "warn", "info")
+    return sorted(dict.fromkeys(findings), key=lambda found: order.index(found.severity))[:FINDINGS_LIMIT]

@@ -76,8 +76,7 @@ findings:
 from dataclasses import asdict
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible_collections.gpufleet.driver.plugins.module_utils.findings import passed
-from ansible_collections.gpufleet.driver.plugins.module_utils.gpu.catalog import tidy
+from ansible_collections.gpufleet.driver.plugins.module_utils.findings import passed, tidy
 from ansible_collections.gpufleet.driver.plugins.module_utils.gpu.judge import judge_reading
 from ansible_collections.gpufleet.driver.plugins.module_utils.gpu.reading import take_reading
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any, Iterator
 
+from ..catalog.gate import finding
 from ..findings import Finding
-from ..gpu.catalog import finding
 from ..gpu.cdi import load_files
 from ..gpu.judge_gpus import is_lost
 from ..gpu.judge_links import LEAST_SPEED_SHARE

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Iterator
 
+from ..catalog.gate import finding
 from ..findings import Finding
-from ..gpu.catalog import finding
 from ..gpu.cdi import CdiFile, lost_devices
 from ..gpu.setup import IMEX, Setup
 

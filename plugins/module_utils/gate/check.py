@@ -11,10 +11,11 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Iterator
 
 from .. import storage, versions
+from ..catalog.gate import MAY_SETTLE, WILL_NOT_SETTLE, finding
+from ..catalog.probe import ENVIRONMENT_FAULTS
 from ..eager.mitigation import FLAG
-from ..findings import Finding, passed
+from ..findings import Finding, passed, tidy
 from ..gpu import host
-from ..gpu.catalog import ENVIRONMENT_FAULTS, MAY_SETTLE, WILL_NOT_SETTLE, finding, tidy
 from ..gpu.judge import judge_reading
 from ..gpu.judge_log import judge_own_xids
 from ..gpu.reading import Reading, take_reading

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Iterator
 
 from .. import process
+from ..catalog.gate import finding
 from ..findings import Finding
-from ..gpu.catalog import finding
 
 _REPORTED_ERROR = 226  # DCGM 4 exits so after a warning too. An error that calls for isolating the GPU gives 205
 _WRAP = 45  # messages are cut at this width, also within a word

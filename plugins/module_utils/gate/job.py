@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import process, storage
-from ..findings import Finding, passed
-from ..gpu.catalog import finding, tidy
+from ..catalog.gate import finding
+from ..findings import Finding, passed, tidy
 from ..gpu.judge_log import judge_own_xids
 from ..gpu.kernel_log import Event, KernelLog
 from ..probe import command

@@ -8,8 +8,8 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Iterator
 
+from ..catalog.gate import finding
 from ..findings import Finding, passed
-from ..gpu.catalog import finding
 from ..gpu.reading import Reading, read_log
 from ..probe import nic
 from ..probe.layout import Group, nic_group

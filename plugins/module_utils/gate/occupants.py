@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from typing import Iterator
 
+from ..catalog.gate import finding
 from ..findings import Finding
 from ..gpu import host
-from ..gpu.catalog import finding
 from ..gpu.reading import Reading
 from ..gpu.smi import Process
 from .capability import capability_of

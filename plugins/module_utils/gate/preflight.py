@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any, Iterator
 
 from .. import versions
+from ..catalog.gate import finding
 from ..findings import Finding, passed
 from ..gpu import host
-from ..gpu.catalog import finding
 from ..gpu.reading import Reading
 from ..probe import command
 from ..probe.devices import judge_names

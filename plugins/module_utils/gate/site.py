@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Callable, Iterator
 
 from .. import process
+from ..catalog.gate import finding
 from ..findings import Finding
-from ..gpu.catalog import finding
 from ..gpu.host import JobWatch, tool_environment
 from .command_lines import Need, needs
 from .dcgm import judge_diag

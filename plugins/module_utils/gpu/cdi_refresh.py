@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Iterator
 
 from .. import process, storage
+from ..catalog.reading import finding
 from ..findings import Finding
 from . import cdi, host
-from .catalog import finding
 from .cdi import CdiFile
 from .cdi_spec import parse_spec
 

@@ -6,9 +6,9 @@ import re
 from typing import Iterator
 
 from .. import process
+from ..catalog.reading import finding
 from ..findings import Finding
 from . import smi
-from .catalog import finding
 from .host import Host
 from .judge_bus import judge_bus, refused_only_displays
 from .judge_gpus import judge_gpus

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Iterator
 
+from ..catalog.reading import finding
 from ..findings import Finding
-from .catalog import finding
 from .host import PciDevice
 from .reading import Reading
 

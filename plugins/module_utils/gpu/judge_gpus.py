@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Iterator
 
+from ..catalog.reading import finding
 from ..findings import Finding
-from .catalog import finding
 from .judge_links import judge_links
 from .smi import Gpu
 

@@ -6,8 +6,8 @@ import re
 from collections import Counter
 from typing import Iterator
 
+from ..catalog.reading import finding
 from ..findings import Finding
-from .catalog import finding
 from .kernel_log import Event, KernelLog
 from .reading import Reading
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Collection, Iterator
 
+from ..catalog.probe import finding
 from ..findings import Finding
-from ..gpu.catalog import finding
 from ..gpu.smi import Gpu
 
 DISPLAY_MIB = 8192

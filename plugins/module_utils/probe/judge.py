@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Iterator
 
+from ..catalog.probe import finding
 from ..findings import Finding
-from ..gpu.catalog import finding
 from .layout import Group, Seat
 from .nccl_warnings import judge_warnings
 from .payload.protocol import NIC_RATE, NIC_STAGE, STARTED_EARLY, Plan

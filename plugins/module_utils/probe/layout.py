@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..catalog.probe import finding
 from ..findings import Finding
-from ..gpu.catalog import finding
 from ..gpu.judge_gpus import is_lost
 from ..gpu.smi import Gpu
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Iterator
 
+from ..catalog.probe import finding
 from ..findings import Finding
-from ..gpu.catalog import finding
 
 SHOWN = 3
 _HARMLESS = (

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Iterator
 
+from ..catalog.probe import finding
 from ..findings import Finding
-from ..gpu.catalog import finding
 from .layout import Group
 from .nccl_network import is_rdma
 from .report import Report

@@ -6,8 +6,8 @@ import statistics
 from dataclasses import dataclass, field
 from typing import Dict, Iterator
 
+from ..catalog.probe import finding
 from ..findings import Finding
-from ..gpu.catalog import finding
 from .judge import ALL_REDUCE_RATE, LOCAL_RATES
 from .layout import Group, Seat
 from .payload.protocol import NIC_RATE

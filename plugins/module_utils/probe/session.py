@@ -8,8 +8,8 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Iterator
 
+from ..catalog.probe import ENVIRONMENT_FAULTS, finding
 from ..findings import Finding, passed
-from ..gpu.catalog import ENVIRONMENT_FAULTS, finding
 from ..gpu.kernel_log import Event
 from . import command
 from .judge import judge_probe

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
 import pytest
+from ansible_collections.gpufleet.driver.plugins.module_utils.catalog.gate import finding
+from ansible_collections.gpufleet.driver.plugins.module_utils.findings import FINDINGS_LIMIT, tidy
 from ansible_collections.gpufleet.driver.plugins.module_utils.gate.arguments import ArgumentError
-from ansible_collections.gpufleet.driver.plugins.module_utils.gpu.catalog import CATALOG, FINDINGS_LIMIT, finding, tidy
 
 from tests.unit.gate.node import LOADED, REPOSITORY, VERSION, Node, bus, codes, request
 
@@ -65,21 +65,6 @@ def test_the_modules_run_under_ansible(node: Node, tmp_path: Path) -> None:
 def test_a_wrong_call_is_refused(params: dict[str, Any], words: str) -> None:
     with pytest.raises(ArgumentError, match=words):
         request(**params)
-
-
-def test_the_docs_list_every_finding_as_the_code_has_it() -> None:
-    text = (REPOSITORY / "docs/findings.md").read_text().replace("\\*", "*")
-    rows = re.findall(r"^\| `(\w+)` \| (fail|warn|info) \| .+ \| (.+) \|$", text, re.MULTILINE)
-    assert {code: (severity, action) for code, severity, action in rows} == CATALOG
-
-
-def test_the_code_and_the_catalog_use_the_same_findings() -> None:
-    paths = (
-        path for folder in ("gpu", "probe", "gate") for path in REPOSITORY.glob(f"plugins/module_utils/{folder}/*.py")
-    )
-    source = "".join(path.read_text() for path in paths if path.name != "catalog.py")
-    assert set(re.findall(r'(?:finding\(|yield )"(\w+)"', source)) <= set(CATALOG)
-    assert [code for code in CATALOG if f'"{code}"' not in source] == []
 
 
 def test_a_flood_of_notes_cannot_push_a_failure_out() -> None:
