@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ansible_collections.gpufleet.driver.plugins.module_utils.catalog import eager, gate, packages, rollout
+from ansible_collections.gpufleet.driver.plugins.module_utils.catalog import eager, gate, packages, peers, rollout
 from ansible_collections.gpufleet.driver.plugins.module_utils.catalog.entry import (
     MESSAGE_LIMIT,
     Catalog,
@@ -15,7 +15,7 @@ from ansible_collections.gpufleet.driver.plugins.module_utils.catalog.entry impo
 from ansible_collections.gpufleet.driver.plugins.module_utils.findings import FINDINGS_LIMIT
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/findings.md"
-WHOLE = Catalog(*(section for part in (gate, packages, rollout, eager) for section in part.CATALOG.sections))
+WHOLE = Catalog(*(section for part in (gate, peers, packages, rollout, eager) for section in part.CATALOG.sections))
 CLASSES: dict[Class, str] = {
     "environment": "It kept the probe from the GPUs, and says nothing about the GPUs or the driver.",
     "may settle": "A node that has just booted may still be starting this. If it is new since the baseline, the check "

@@ -7,8 +7,8 @@ import statistics
 from dataclasses import dataclass
 from typing import Iterator, Sequence
 
+from ..catalog.reading import finding
 from ..findings import Finding, passed
-from ..gpu.catalog import finding
 from ..gpu.judge_links import LEAST_SPEED_SHARE
 from .estimates import LEAST_PEERS, norm_of
 from .record import Record, changes_between

@@ -125,7 +125,7 @@ class Source:
     def _bindings(self, name, path):
         function = self.function_of.get(name)
         if function and any(isinstance(node, ast.arg) and node.arg == name.id for node in ast.walk(function)):
-            return None
+            return self._passed(function, name.id, path)
         for scope in (ast.walk(function) if function else (), self.tree.body):
             found = []
             for node in scope:
@@ -138,6 +138,17 @@ class Source:
             if found:
                 return found
         return None
+
+    def _passed(self, function, name, path):
+        """What a private function is given. Any other may have callers in other files."""
+        names = [argument.arg for argument in function.args.args]
+        if function not in self.tree.body or not function.name.startswith("_") or name not in names:
+            return None
+        calls = [node for node in self.nodes if isinstance(node, ast.Call) and _called(node) == function.name]
+        defaults = dict(zip(reversed(names), reversed(function.args.defaults)))
+        given = [(ast.Tuple(call.args), (names.index(name), *path)) for call in calls]
+        given += [(each.value, path) for call in calls for each in call.keywords if each.arg == name]
+        return given + ([(defaults[name], path)] if name in defaults else [])
 
     def _results(self, call, path):
         name, owner = _called(call), getattr(call.func, "value", None)

@@ -65,6 +65,7 @@ def test_the_plugins_give_exactly_the_catalogues_codes_and_severities(sources):
         ('def g():\n yield "new", ""\ndef f():\n for code, said in (*g(),):\n  finding(code, said)', "new is not in"),
         ('def f():\n all = ["known"]\n all.append("new")\n for code in all:\n  finding(code, "")', "new is not in"),
         ('T = {1: "known"}\nT[2] = "new"\nfinding(T[x], "")', "new is not in"),
+        ('def _f(code):\n Refusal(code, "", "")\n_f("known")\n_f(code="new")', "new is not in"),
         ('has(result, "known", "new")', "new is not in"),
         ('found.code in ("known", "new")', "new is not in"),
         ('Finding("known", "warn" if x else "fail", "", "")', "known is not listed as warn"),
