@@ -5,7 +5,7 @@ export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test unit lab-test scenarios sanity lint docs lab-down lab-support \
 	bench-probe bench-rollout bench-controller bench-report bench-verdicts \
-	test-real-driver test-real-boot test-gpu test-forky chaos sequences
+	test-real-driver test-real-boot test-gpu test-forky chaos sequences picture
 
 demo: lab-support .venv/run
 	@python -m lab.demo
@@ -66,6 +66,9 @@ bench-report: .venv/test
 
 bench-verdicts: .venv/test
 	python -m bench.verdicts
+
+picture: lab-support .venv/test
+	python -m bench.picture
 
 test-real-driver: lab-support .venv/test
 	python -m pytest tests/real_driver -s

@@ -15,7 +15,7 @@ mount --bind ../boot_id proc/sys/kernel/random/boot_id
 mount -t sysfs -o ro sysfs sys
 mount -t cgroup2 cgroup2 sys/fs/cgroup
 # The host's own GPUs, driver and firmware stay out of sight.
-for hidden in proc/driver sys/module sys/bus/pci/devices sys/firmware sys/class/infiniband; do
+for hidden in proc/driver sys/module sys/bus/pci/devices sys/firmware sys/class/infiniband sys/class/cxi; do
   [ ! -d $hidden ] || mount -t tmpfs -o mode=755 tmpfs $hidden
 done
 mount -t tmpfs -o mode=755 tmpfs run

@@ -84,7 +84,8 @@ class Lab:
     def down(self) -> None:
         if self.is_up():
             wait_for(lambda: not self.is_up() or (self.folder / "hub.sock").exists(), "the lab to finish starting")
-            ask_hub(str(self.folder), "halt")
+            with contextlib.suppress(ConnectionError):  # it is ending already, with its owner
+                ask_hub(str(self.folder), "halt")
             wait_for(lambda: not self.is_up(), "the lab to end")
         cgroups = self._cgroups(with_devices=True)
         if self.folder.exists() or any(map(os.path.exists, cgroups)):
