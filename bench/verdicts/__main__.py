@@ -11,7 +11,7 @@ from typing import Literal
 from .fleet import Conditions
 from .simulation import Tally, simulate
 
-SEED = 2027  # the rules' constants were chosen on seeds below 10
+SEED = 81_461  # the rules' constants were chosen on seeds below 10
 QUIET = Conditions()
 ROUGH = Conditions(heavy_tails=True, sick_share=0.02)
 _TARGETS = {
@@ -57,7 +57,8 @@ def show(rule: str, tally: Tally) -> None:
     stopped = f"{len(tally.stopped_at)} ({len(tally.stopped_at) / tally.rollouts:.1%})"
     after = f"{statistics.median(tally.stopped_at):.0f}" if tally.stopped_at else "-"
     sick = f"{tally.sick_held / tally.sick:.0%}" if tally.sick else "-"
-    print(f"  {rule:14}{stopped:>16}{after:>14}{1000 * tally.healthy_held / tally.healthy:24.2f}{sick:>12}")
+    held, falls = 1000 * tally.healthy_held / tally.healthy, tally.stopped_by_a_fall
+    print(f"  {rule:14}{stopped:>16}{after:>14}{held:24.2f}{sick:>12}{falls:>22}")
 
 
 def main() -> int:
@@ -67,12 +68,13 @@ def main() -> int:
     arguments = parser.parse_args()
     print("The noise is assumed, until `make test-gpu` has measured it: 1.5% between runs and 3% between nodes.")
     print("Rough: heavy tails between runs, and 2% of the nodes sick. Each node has 4 GPUs and 5 rates.")
-    print(f"  {'rule':14}{'stopped':>16}{'at node':>14}{'healthy held, in 1,000':>24}{'sick held':>12}")
+    print(f"  {'rule':14}{'stopped':>16}{'at node':>14}{'healthy held, in 1,000':>24}{'sick held':>12}", end="")
+    print(f"{'stops at a real fall':>22}")
     misses = 0
     for case in CASES:
         rollouts = max(1, round(case.rollouts * arguments.times))
         tallies = simulate(case.conditions, case.nodes, rollouts, arguments.seed)
-        is_met = case.is_met(tallies["verdicts"])
+        is_met = case.is_met(tallies["ours"])
         misses += not is_met
         outcome = "" if case.target == "none" else ": met" if is_met else ": MISSED"
         print(f"{case.title}; {rollouts} rollouts of {case.nodes} nodes; {_TARGETS[case.target]}{outcome}")

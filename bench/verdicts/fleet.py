@@ -7,11 +7,12 @@ import random
 from dataclasses import dataclass
 from typing import Any, Dict
 
+from ansible_collections.gpufleet.driver.plugins.module_utils.probe.payload.protocol import NIC_RATE
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.rates import NODE
 
 Check = Dict[str, Any]
 OF_A_GPU = {"matmul_tflop_s": 700.0, "memory_gb_s": 3000.0, "host_to_device_gb_s": 50.0}
-OF_THE_NODE = {"all_reduce_gb_s": 300.0, "network_gb_s": 40.0}
+OF_THE_NODE = {"all_reduce_gb_s": 300.0, NIC_RATE: 40.0}
 RATES = {**OF_A_GPU, **OF_THE_NODE}
 OLD, NEW = "570.172.08", "580.105.08"
 _OWN_SHARE = 0.1  # of the variance between runs, what each GPU has by itself; the rest is the whole node's
@@ -46,10 +47,11 @@ class Node:
             for name, rate in RATES.items()
         }
         before, self._after = dict(healthy), dict(healthy)
-        self.is_sick = False  # after its update
+        self.is_sick = self.fell_sick = False  # after its update, and during it
         if chance.random() < conditions.sick_share:
             name, left = chance.choice(list(RATES)), chance.uniform(0.6, 0.8)
             was_sick, self.is_sick = chance.choice([(True, True), (True, False), (False, True)])
+            self.fell_sick = not was_sick
             before[name] *= left if was_sick else 1
             self._after[name] *= left if self.is_sick else 1
         if chance.random() < conditions.slowed_share:

@@ -14,6 +14,7 @@ from .rules import RULES
 class Tally:
     rollouts: int = 0
     stopped_at: list[int] = field(default_factory=list)  # the number of nodes, for each rollout that stopped
+    stopped_by_a_fall: int = 0  # of those, at a node that truly lost 20 to 40% during its update
     healthy: int = 0
     healthy_held: int = 0
     sick: int = 0
@@ -42,4 +43,5 @@ def simulate(
                 if stops and name not in stopped:
                     stopped.add(name)
                     tally.stopped_at.append(count)
+                    tally.stopped_by_a_fall += held and node.fell_sick
     return tallies

@@ -61,6 +61,9 @@ class Machine:
         self.connections_lost = 0
         self.on_slurmd: Callable[[], None] = lambda: None  # it has started or stopped
         self._faults: dict[str, str] = {}
+        # Given the loaded driver, the share of each usual rate that a check measures. Without it, none is measured.
+        self.speeds: Callable[[str], dict[str, float]] | None = None
+        self.nvlinks = 18
         self.lasting: set[str] = set()  # faults that `repair_all` leaves
 
     @property

@@ -9,6 +9,8 @@ from __future__ import annotations
 import functools
 from typing import Any, Callable, Dict, Generator
 
+from ansible_collections.gpufleet.driver.plugins.module_utils.probe.rates import NODE, Rates
+
 from .machine import BOOT_SECONDS, NEW_KERNEL, PROBE_SCRIPT, Machine
 
 Result = Dict[str, Any]
@@ -20,6 +22,8 @@ _SEEN_BY_THE_CHECK = {
     "unhealthy": ("site_check_failed", "/scratch is not mounted"),
     "wedged": ("nvidia_smi_failed", "nvidia-smi failed"),
 }
+_OF_A_GPU = {"matmul_tflop_s": 700.0, "memory_gb_s": 3000.0}
+_OF_THE_NODE = {"all_reduce_gb_s": 300.0, "nic_all_reduce_gb_s": 40.0}
 _BUSY = ("node_busy", "the node has Slurm jobs")
 
 
@@ -102,6 +106,10 @@ def check(machine: Machine, baseline: Result | None, simulated: bool = False, ea
     obstacles = [failure for failure, is_so in in_the_way.items() if is_so]
     faults = [fault for fault in _SEEN_BY_THE_CHECK if machine.has(fault) and not (eager and fault == "ddp_lazy")]
     failures = obstacles or [_SEEN_BY_THE_CHECK[fault] for fault in faults]
+    measured = {} if obstacles else _measure(machine, simulated, finished="ddp_lazy" not in faults)
+    if baseline and measured.get("probe_finished"):
+        drops = Rates(measured["rates"]).judge(baseline["evidence"].get("rates", {}), simulated)
+        failures += [(each.code, each.message) for each in drops]
     result = _result(
         *failures,
         probe_ran=not obstacles,
@@ -114,7 +122,7 @@ def check(machine: Machine, baseline: Result | None, simulated: bool = False, ea
         mitigated=machine.eager,
         simulated=simulated,
         job_steps=sorted(machine.step_daemons()),
-        evidence={"faults": [code for code, _message in failures]},
+        evidence={"faults": [code for code, _message in failures], **measured},
     )
     for finding in result["findings"] if baseline else ():
         finding["preexisting"] = baseline and finding["code"] in baseline["evidence"]["faults"]
@@ -122,9 +130,20 @@ def check(machine: Machine, baseline: Result | None, simulated: bool = False, ea
     if "ddp_lazy" in faults and not obstacles:
         cause = {"code": "cause_lazy_loading", "severity": "info", "message": "it passes under EAGER"}
         result["findings"].append({**cause, "action": "", "gpu": None})
-    if not failures:
+    if all(code == "rate_dropped" for code, _message in failures):  # the fleet may find that to be noise
         machine.record.note("node", "passed", machine.name, "check")
     return result
+
+
+def _measure(machine: Machine, simulated: bool, finished: bool) -> Result:
+    if not machine.speeds:
+        return {}
+    shares = machine.speeds(machine.driver)
+    alike = {"name": machine.model, "ecc": True, "mig": False, "nvlinks_active": machine.nvlinks}
+    gpus = [{"uuid": f"GPU-{machine.name}-{n}", "bus_id": f"00000000:4{n}:00.0", **alike} for n in range(machine.gpus)]
+    usual = {**{str(gpu["uuid"]): _OF_A_GPU for gpu in gpus}, NODE: _OF_THE_NODE}
+    rates = {device: {name: rate * shares.get(name, 1) for name, rate in row.items()} for device, row in usual.items()}
+    return {"gpus": gpus, "rates": rates, "torch": "2.11.0", "simulated": simulated, "probe_finished": finished}
 
 
 @_over_ssh(2)

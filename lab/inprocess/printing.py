@@ -8,7 +8,7 @@ from .state import Job, Node, Reservation
 
 def node(slurm: Slurm, node: Node) -> str:
     reason = node.reason.split("\n")
-    lines = [f"   Reason={reason[0]} [root@{slurm.clock.now}]", *(" " * 10 + line for line in reason[1:])]
+    lines = [f"   Reason={reason[0]} [root@{node.reason_at}]", *(" " * 10 + line for line in reason[1:])]
     in_use = sum(job.gpus for job in node.jobs if job.state != "COMPLETING")
     return (
         f"NodeName={node.name} Arch=x86_64\n"

@@ -53,11 +53,12 @@ class Slurm:
     def drain(self, by: Actor, node: Node, reason: str) -> None:
         self.record.note(by, "drain", node.name, reason)
         node.drained, node.reason, node.closed_by = True, reason, by
+        node.reason_at = self.clock.now
         self.changed(by, [node.name])
 
     def set_down(self, by: Actor, node: Node, reason: str) -> None:
         self.record.note(by, "down", node.name, reason)
-        node.down, node.reason = True, reason
+        node.down, node.reason, node.reason_at = True, reason, self.clock.now
         if by != "slurm" or not node.closed_by:
             node.closed_by = by
         self.scheduler.lose_jobs(node)

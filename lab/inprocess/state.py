@@ -67,6 +67,7 @@ class Node:
     power: str = ""  # POWERED_DOWN or POWERING_UP
     cloud: bool = False
     reason: str = ""
+    reason_at: int = 0
     closed_by: Actor | None = None  # in truth, whatever the reason says
     jobs: list[Job] = field(default_factory=list)  # those that hold it
     configured_features: tuple[str, ...] = ()  # in slurm.conf

@@ -14,6 +14,7 @@ DEFAULT_MARGIN = 0.02
 _CHANCE = 0.015
 # A full table drops a node for each that it gains, and so gives chance a new try each time.
 _STRICTER_WHEN_FULL = 100
+_STRICTER_WHEN_PICKED = 10  # values that were kept for their likeness understate the noise
 _ERRORS_PAST_THE_MARGIN = 2
 
 
@@ -83,7 +84,7 @@ def _judge(table: Table, margin: float) -> DriverVerdict:
 
 def _rate_change(name: str, changes: list[float], chance: float, margin: float) -> RateChange:
     kept = without_outliers(changes)
-    mean = mean_of(kept, chance)
+    mean = mean_of(kept, chance if len(kept) == len(changes) else chance / _STRICTER_WHEN_PICKED)
     low = high = None
     stops = False
     if mean.radius is not None:

@@ -9,11 +9,12 @@ LEAST_PEERS = 5
 LEAST_SHORTFALL = 0.1  # however alike its peers are, a node may be this much slower
 _DEVIATIONS = 4.0
 _DEVIATIONS_FOR_FEW = 25.0  # divided by the number of values: a few may lie close together by chance
+_DEVIATIONS_OF_NOISE = 3.0
 _MAD_TO_DEVIATION = 1.4826
 _MOST_SET_ASIDE = 0.2  # more odd nodes than this share are no accident
 _LEAST_KEPT = 8  # to pick fewer for their likeness would make up a certainty
 _PRIOR_WEIGHT = 0.2  # makes the interval narrowest for a change of about twice the noise
-_LEAST_NOISE = 0.001  # rates are stored with four digits, so equal ones do not show that there is none
+_LEAST_NOISE = 0.005  # a few nodes that agree more closely may do so by luck, or by rounding
 
 
 class Norm(NamedTuple):
@@ -44,6 +45,11 @@ def without_outliers(changes: Sequence[float]) -> list[float]:
     return kept if len(kept) >= max(_LEAST_KEPT, (1 - _MOST_SET_ASIDE) * len(ordered)) else ordered
 
 
+def noise_of(changes: Sequence[float]) -> float:
+    """How far chance alone moves a rate. It excuses a loss, so few values do not widen it."""
+    return _DEVIATIONS_OF_NOISE * _deviation(changes, _median(sorted(changes)))
+
+
 def mean_of(values: Sequence[float], chance: float) -> Mean:
     """With an interval that may be looked at after every value: the chance that it ever misses is at most `chance`.
 
@@ -67,7 +73,11 @@ def _median(ordered: Sequence[float]) -> float:
     return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
 
 
+def _deviation(values: Sequence[float], middle: float) -> float:
+    return _MAD_TO_DEVIATION * _median(sorted([abs(value - middle) for value in values]))
+
+
 def _reach(logs: Sequence[float], middle: float) -> float:
     """How far from the median a healthy value may lie."""
-    deviation = _MAD_TO_DEVIATION * _median(sorted([abs(value - middle) for value in logs]))
+    deviation = _deviation(logs, middle)
     return max(-math.log(1 - LEAST_SHORTFALL), (_DEVIATIONS + _DEVIATIONS_FOR_FEW / len(logs)) * deviation)

@@ -5,18 +5,21 @@ from __future__ import annotations
 import math
 import statistics
 from dataclasses import dataclass
-from typing import Iterator, Sequence
+from typing import Iterator, Mapping, Sequence
 
 from ..findings import Finding, passed
 from ..gpu.catalog import finding
 from ..gpu.judge_links import LEAST_SPEED_SHARE
-from .estimates import LEAST_PEERS, norm_of
-from .record import Record, changes_between
+from ..probe.payload.protocol import NIC_RATE
+from .estimates import LEAST_PEERS, noise_of, norm_of
+from .record import Record, Table, changes_between
 from .sample import NVLINK_SPEED, NVLINKS, PCIE_LANES, PORTS, Sample, printable, title
 
 MEASUREMENTS = 3
 LEAST_PEERS_FOR_LINKS = 3  # of two nodes that differ, either may be the odd one
-_BY_DESIGN = "If the node is built that way, resume it by hand."
+_BY_DESIGN = "If it is built that way, set driver_update_unlike_peers=true for it."
+_HALVED = 0.52  # with room for rounding, and below every floor of the gate
+_LATEST_NODES, _MOST_FALLEN = 20, 1  # more other nodes with such a loss are no accident
 ACTIONS = {
     "slower_than_peers": f"Check its cooling, power limits and slots. {_BY_DESIGN}",
     "fell_behind_peers": "Reboot, and check its cooling and power limits. If more nodes do this, suspect the driver.",
@@ -38,10 +41,11 @@ _LINKS = {
 class NodeVerdict:
     findings: list[Finding]
     measure_again: bool  # the failures are not final: check the node once more, and ask again
+    blames_the_change: bool = False  # the gate's failure stands, and the fleet has nothing to add
 
     @property
     def passed(self) -> bool:
-        return passed(self.findings)
+        return passed(self.findings) and not (self.measure_again or self.blames_the_change)
 
 
 def judge_node(record: Record, node: str, before: Sample, afters: Sequence[Sample]) -> NodeVerdict:
@@ -50,15 +54,54 @@ def judge_node(record: Record, node: str, before: Sample, afters: Sequence[Sampl
     return NodeVerdict(found, measure_again=not passed(found) and len(afters) < MEASUREMENTS)
 
 
-def enter_node(record: Record, node: str, before: Sample, afters: Sequence[Sample]) -> NodeVerdict:
-    """Judge a node that has passed the gate, and note what the change did to it, unless it is sick by itself."""
-    verdict = judge_node(record, node, before, afters)
+def enter_node(
+    record: Record,
+    node: str,
+    before: Sample,
+    afters: Sequence[Sample],
+    *,
+    dropped: Mapping[str, float] | None = None,
+    is_unlike: bool = False,
+) -> NodeVerdict:
+    """Judge a node, and note what the change did to it, unless it is sick by itself.
+
+    It has passed the gate, or has failed only for the rates that have `dropped`, each to that share of its baseline.
+    One that `is_unlike` its peers by design is not compared with them.
+    """
+    verdict = NodeVerdict([], False) if is_unlike else judge_node(record, node, before, afters)
+    if dropped:
+        verdict = _with_drops(verdict, record.changes_like(before, afters[-1]), node, dropped, len(afters))
+    if verdict.blames_the_change:
+        return verdict
     failures = {found.code for found in verdict.findings if found.severity == "fail"}
     if verdict.measure_again or failures - {"fell_behind_peers"}:
         record.drop_change(node, before, afters[-1])
     else:
         record.add_change(node, before, afters[-1])
     return verdict
+
+
+def _with_drops(
+    verdict: NodeVerdict, changes: Table, node: str, dropped: Mapping[str, float], checks: int
+) -> NodeVerdict:
+    """What the same change did to other nodes tells noise, and a node's own fault, from the change's doing."""
+    the_gates = NodeVerdict([], False, blames_the_change=True)
+    if min(dropped.values()) <= _HALVED:
+        return the_gates
+    if checks < MEASUREMENTS:
+        return NodeVerdict([], measure_again=True)
+    found = []
+    for name, share in sorted(dropped.items()):
+        others = changes.values(name, without=node)
+        if len(others) < LEAST_PEERS:
+            return the_gates
+        loss, noise = -math.log(share), noise_of(others)
+        if sum(-change > max(loss / 2, noise) for change in others[-_LATEST_NODES:]) > _MOST_FALLEN:
+            return the_gates
+        if loss > noise:
+            message = f"{title(name)} is {share:.0%} of its baseline, unlike on {len(others)} nodes with this update."
+            found.append(_failure("fell_behind_peers", message, None, name))
+    return NodeVerdict([*found, *verdict.findings], measure_again=False)
 
 
 def _judge_links(record: Record, node: str, afters: Sequence[Sample]) -> Iterator[Finding]:
@@ -79,7 +122,8 @@ def _judge_rates(record: Record, node: str, before: Sample, afters: Sequence[Sam
     if latest.simulated:
         return
     peers, uncompared = record.rates_like(latest), []
-    for name in sorted({name for after in afters for name in after.rates}):
+    # The rate through the adapters depends on where the node is cabled, and on other nodes' jobs.
+    for name in sorted({name for after in afters for name in after.rates} - {NIC_RATE}):
         values = peers.values(name, without=node)
         norm = norm_of(values)
         best = max((after.rates[name] for after in afters if name in after.rates), key=lambda rate: rate.slowest)
@@ -97,7 +141,7 @@ def _judge_rates(record: Record, node: str, before: Sample, afters: Sequence[Sam
             elif own < math.log(share) / 2:
                 yield _failure("fell_behind_peers", f"{message} It fell behind during the update.", best.gpu, name)
             else:
-                yield _failure("slower_than_peers", f"{message} It was behind before the update.", best.gpu, name)
+                yield _failure("slower_than_peers", f"{message} It was behind in its baseline too.", best.gpu, name)
     if uncompared:
         why = f"fewer than {LEAST_PEERS} like it have been accepted"
         yield finding("not_measured", f"Not compared with other nodes, as {why}: {', '.join(uncompared)}.")

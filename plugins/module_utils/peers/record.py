@@ -8,7 +8,6 @@ from typing import Any, Mapping
 
 from .sample import Sample
 
-FORMAT = 1
 SIMULATED = "simulated"
 MOST_NODES = 100  # in a table; the latest stay
 MOST_TABLES = 12  # of each sort; those last added to stay

@@ -35,7 +35,7 @@ class Sample:
     is_eager: bool
     simulated: bool
     probed: int  # GPUs
-    rates: Mapping[str, Rate]  # none unless the probe finished
+    rates: Mapping[str, Rate]  # none unless the probe finished, if only under EAGER
     links: Mapping[str, Link]  # what could not be read is left out
 
     @property
@@ -47,7 +47,9 @@ def sample_of(check: Mapping[str, Any], besides: Mapping[str, str | None] | None
     """`check` is a result of gpu_check. `besides` has what else the maintenance changes, as it was at that check."""
     evidence = check.get("evidence") or {}
     gpus, simulated = evidence.get("gpus", []), bool(evidence.get("simulated"))
-    table = evidence.get("rates", {}) if evidence.get("probe_finished") else {}
+    # Where only EAGER works, the probe has measured that way.
+    needs_eager = any(found["code"] == "cause_lazy_loading" for found in check.get("findings", ()))
+    table = evidence.get("rates", {}) if evidence.get("probe_finished") or needs_eager else {}
     buses = {gpu["uuid"]: gpu["bus_id"] for gpu in gpus}
     versions = [("driver", check.get("driver_version")), *sorted((besides or {}).items())]
     return Sample(
@@ -55,7 +57,7 @@ def sample_of(check: Mapping[str, Any], besides: Mapping[str, str | None] | None
         slots=hashlib.sha256(" ".join(sorted(str(gpu["bus_id"]) for gpu in gpus)).encode()).hexdigest()[:12],
         software=", ".join(f"{name} {version or 'unknown'}" for name, version in versions),
         torch=evidence.get("torch"),
-        is_eager=check.get("loading_mode") == "EAGER",
+        is_eager=check.get("loading_mode") == "EAGER" or (needs_eager and not buses.keys().isdisjoint(table)),
         simulated=simulated,
         probed=len(buses.keys() & table.keys()),
         rates=_rates(table, buses),

@@ -60,5 +60,12 @@ class Rates:
                         yield finding(code, message, seat.gpu if seat else None, subject=name)
 
 
+def lost_shares(table: Table, baseline: Table) -> dict[str, float]:
+    """For each rate that has dropped below its floor, the least share of its baseline that any device has kept."""
+    dropped = {found.subject for found in Rates(table).judge(baseline, simulate=False)}
+    pairs = [(row, baseline.get(device, {})) for device, row in table.items()]
+    return {name: min(row[name] / old[name] for row, old in pairs if name in row and old.get(name)) for name in dropped}
+
+
 def _alike(seat: Seat | None, other: Seat) -> bool:
     return seat is not None and seat.model == other.model

@@ -124,6 +124,8 @@ class Session:
                 outcome.findings.append(finding("not_measured", message))
                 baseline = {}
             outcome.findings += self._judge_rates(groups, baseline)
+        elif not self.options.simulate and any(one.code == "cause_lazy_loading" for one in outcome.findings):
+            outcome.findings += self._measure_under_eager(groups)
         return outcome
 
     def _time_left(self) -> float:
@@ -161,6 +163,19 @@ class Session:
                     return found
                 rates.add(report, group)
         return list(rates.judge(baseline, self.options.simulate))
+
+    def _measure_under_eager(self, groups: list[Group]) -> list[Finding]:
+        """The node's jobs run that way, so these are the rates that its update must keep. They are not judged."""
+        rates = Rates()
+        for group in groups:
+            if not self.has_time_for_a_hang():
+                return []
+            report, found = self.start(group, "measuring the rates with EAGER", CUDA_MODULE_LOADING="EAGER")
+            if not passed(found):  # only what makes it unsafe to go on is told
+                return [one for one in found if one.code in ("node_busy", "rank_unkillable")]
+            rates.add(report, group)
+        self.outcome.rates = rates
+        return []
 
     def _diagnose(self, group: Group) -> Iterator[Finding]:
         """Retries only explain: the failure that led here stands, whatever they show."""

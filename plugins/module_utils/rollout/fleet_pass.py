@@ -8,7 +8,7 @@ from .. import times
 from ..planner.model import Action, Obstacle, Span
 from ..planner.plan import plan
 from ..slurm.client import SlurmError
-from . import budgets, machine, select_nodes, slurm_node, soak, waiting
+from . import budgets, machine, outages, select_nodes, slurm_node, soak, waiting
 from .catch_up import catch_up
 from .context import Context
 from .model import WORK, Journal, Purpose, Verdict, in_words
@@ -37,6 +37,7 @@ def poll(
     catch_up(context, survey)
     _stop_if_too_many_failed(context, survey)
     soak.watch(context, survey)
+    outages.note(context, survey.rollout, survey.nodes)
     _count_idle_gpus(context, survey)
     context.store.save_rollout(survey.rollout)
 

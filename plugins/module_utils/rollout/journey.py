@@ -8,7 +8,7 @@ from typing import Any, Mapping, Sequence, TypedDict
 from ..findings import Finding
 from ..slurm.parse import NodeState
 from ..slurm.sbatch import JobRequest
-from . import baselines, job_fit, machine, power, probe_job, results, slurm_node, soak
+from . import baselines, job_fit, machine, power, probe_job, results, slurm_node, soak, verdicts
 from .catch_up import catch_up
 from .context import Context
 from .model import Direction, Journal, Verdict
@@ -66,6 +66,7 @@ class Journey:
             text = result.pop(key, None)
             if text:
                 self.context.store.save_log(journal.name, journal.key(journal.state) + suffix, text)
+        result = verdicts.review(self.context, journal, self.host, result)
         self.context.store.save(machine.finish(journal, result, self.site, self.context.now))
 
     def advance(self, told_to: str | None) -> Assignment | Wait | None:
@@ -276,6 +277,7 @@ class Journey:
         journal, store = self.journal, self.context.store
         if journal.direction == "forward":
             store.drop_logs(journal.name)
+            verdicts.accept(self.context, journal, self.host)
             rollout = store.rollout()
             soak.prove(self.context, rollout, journal, self.host.devices)
             store.save_rollout(rollout)

@@ -275,7 +275,8 @@ def take(journal: Journal, now: int) -> Journal:
     failed = (step for step in (*_CHANGING, "reboot") if _must_be_redone(journal, step))
     kernel = journal.change("kernel").after
     was_up = journal.kernel_was_up or bool(kernel and (journal.result("check_after") or {}).get("kernel") == kernel)
-    taken = _forget(replace(taken, under_eager=False, kernel_was_up=was_up), *GATE, "boot_once", "resume", *failed)
+    taken = replace(taken, under_eager=False, kernel_was_up=was_up, short_checks=[])
+    taken = _forget(taken, *GATE, "boot_once", "resume", *failed)
     if taken.result("reboot"):  # it may have come back late; its boot id will tell
         taken = replace(taken, results={**taken.results, taken.key("reboot"): results.PASSED})
     return replace(_go_to(taken, "reconnect"), came_from=None, return_to=_FIRST_CHANGE)
@@ -321,6 +322,10 @@ def finish(journal: Journal, result: Result, site: Site, now: int) -> Journal:
     journal, result = _with_its_boot(journal, result)
     if _was_disturbed(journal, result) and _repeats(journal) < MOST_REPEATS:
         return _repeat(journal, result, site, now)
+    if result.get("measure_again"):
+        journal = note(journal, now, "measure_again", f"measuring again: {explain(result)[0]}")
+        return _go_to(replace(journal, short_checks=[*journal.short_checks, result]), "check_after")
+    journal = replace(journal, short_checks=[]) if step == "check_after" else journal
     if step == "check_after" and _wrong_kernel(journal, result):
         if journal.kernel_was_up and journal.direction == "forward":  # a repair may have cycled its power
             return _enter(_forget(replace(journal, kernel_was_up=False), "reboot"), "boot_once", site)
@@ -336,6 +341,12 @@ def finish(journal: Journal, result: Result, site: Site, now: int) -> Journal:
     if step == "reconnect":
         return _enter(_forget(journal, "reconnect"), journal.return_to or _FIRST_CHANGE, site)
     return _accept(journal, now) if step == "resume" else _enter(journal, STEPS[step].passed, site)
+
+
+def would_pass(journal: Journal, check: Result) -> bool:
+    """As the result of check_after."""
+    journal, check = _with_its_boot(journal, check)
+    return bool(check["passed"] and not _wrong_kernel(journal, check) and _if_it_is_proof(journal, check)["passed"])
 
 
 def end(journal: Journal, now: int) -> Journal:
@@ -451,6 +462,8 @@ def _after_failure(journal: Journal, result: Result, site: Site, now: int) -> Jo
     if _has_changed_nothing(journal, result):
         failure = not results.was_only_killed(result)  # that is the site's rule, and the next node may escape it
         return _ending(journal, "give_back", Verdict("refused", cause, action, failure))
+    if result.get("behind_peers"):  # they have had the same change, so it is the node's own fault
+        return _ending(journal, "hold", Verdict("held", cause, f"{action} {_RUN_AGAIN}"))
     following = STEPS[step].failed
     if following == "restart_slurmd" and journal.result("restart_slurmd"):
         following = "undo"

@@ -54,7 +54,7 @@ _STANDINGS: dict[str, Standing] = {"draining": "draining", "held": "held"}
 
 class Event(TypedDict):
     at: int
-    step: str  # a step that begins; or reserved, draining, released, taken, repeat or the outcome
+    step: str  # a step that begins; or reserved, draining, released, taken, repeat, measure_again or the outcome
     text: str
 
 
@@ -134,6 +134,7 @@ class Journal:
     kernel_was_up: bool = False  # an earlier check saw the new kernel, so it boots
     is_in_doubt: bool = False  # it got worse, and the operator was asked to undo the site's change
     under_eager: bool = False  # it failed without EAGER, and is going through the gate with it
+    short_checks: Sequence[Result] = field(default_factory=list)  # that fell short, while it is measured again
 
     outcome: Outcome = "waiting"
     cause: str = ""

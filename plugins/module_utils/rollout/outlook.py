@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Mapping, Sequence
 
 from ..slurm.client import SlurmError
-from . import runs
+from . import outages, runs, verdicts
 from .context import Context
 from .select_nodes import find_in_slurm
 from .settings import NodeSettings, pick
@@ -17,7 +17,13 @@ def outlook(context: Context) -> dict[str, Any]:
     """Of the last run, whose purpose, budgets and window may have come from its command line."""
     last = runs.last_settings(context) if context.settings.purpose == "update" else {}
     context = replace(context, settings=replace(context.settings, **last))
-    return {"runs": runs.unended(context), "purpose": context.settings.purpose, "forecast": _turns(context)}
+    return {
+        "runs": runs.unended(context),
+        "purpose": context.settings.purpose,
+        "forecast": _turns(context),
+        "driver_verdicts": verdicts.on_the_driver(context),
+        "outages": outages.summary(context),
+    }
 
 
 def _turns(context: Context) -> dict[str, dict[str, Any]]:

@@ -6,7 +6,7 @@ from typing import Any, Iterable, Literal, Sequence, TypedDict
 
 from .. import times
 from ..slurm.parse import NodeState
-from . import abort, machine, power, rollback, slurm_node, waiting
+from . import abort, machine, power, rollback, slurm_node, verdicts, waiting
 from .catch_up import catch_up
 from .context import Context, RolloutError
 from .model import ACCEPTED, Journal, Outcome, Update, Verdict
@@ -79,6 +79,7 @@ def _set_targets(context: Context, survey: Survey, targets: dict[str, str]) -> N
             rollout.certifying_since = context.now
         return
     if any(known.get(name, target) != target for name, target in targets.items()):
+        verdicts.forget_changes(context)
         rollout.number, rollout.started = rollout.number + 1, context.now
         rollout.proven_kinds, rollout.soaks, rollout.job_starts = [], {}, {}
     elif not set(known.values()) & set(targets.values()):
@@ -87,6 +88,8 @@ def _set_targets(context: Context, survey: Survey, targets: dict[str, str]) -> N
 
 
 def reset(context: Context, survey: Survey) -> None:
+    if context.settings.purpose == "update":
+        verdicts.forget_changes(context)
     survey.rollout.stop(context.settings.purpose, None)
     for journal in list(survey.journals.values()):
         context.store.save(machine.reset(journal, context.settings.purpose))

@@ -18,6 +18,7 @@ class FleetSettings:
     max_unavailable: str
     max_reserved: str
     max_failures: str
+    slowdown_margin: float
     window_start: int | None
     window_end: int | None
     reservation: str | None
@@ -59,6 +60,7 @@ class NodeSettings:
     allow_no_rollback: bool
     accept_eager: bool
     hardware_changed: bool
+    unlike_peers: bool
     probe_timeout: int
     check_seconds: int  # the longest that a check may take
     install_timeout: int

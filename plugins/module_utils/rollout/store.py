@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import shutil
 from pathlib import Path
 from typing import Any, ContextManager
 from urllib.parse import quote, unquote
 
 from .. import storage
+from ..peers.record import Record, RecordError, load_record
 from .migration import journal_from_format_1
 from .model import FORMAT, Journal, Rollout, journal_from_record, journal_to_record
 
 _LOCK_SECONDS = 600
-_LOG_FORMAT = _SEEN_FORMAT = _EVIDENCE_FORMAT = _NOTICES_FORMAT = 1
+_LOG_FORMAT = _SEEN_FORMAT = _EVIDENCE_FORMAT = _NOTICES_FORMAT = _OUTAGES_FORMAT = 1
 
 
 class Store:
@@ -97,6 +99,28 @@ class Store:
         if not self._read_only and self.notices() != notices:
             self._write(self._folder / "notices.json", notices, _NOTICES_FORMAT)
 
+    def outages(self) -> dict[str, Any]:
+        """Nothing is decided by it, so it has no spare."""
+        try:
+            return storage.load(self._folder / "outages.json", _OUTAGES_FORMAT) or {}
+        except storage.DamagedError:
+            return {}
+
+    def save_outages(self, outages: dict[str, Any]) -> None:
+        if not self._read_only:
+            self._write(self._folder / "outages.json", outages, _OUTAGES_FORMAT)
+
+    def peers(self, hardware: str) -> Record:
+        return self._load_peers(self._peers_path(hardware))[1]
+
+    def all_peers(self) -> dict[str, Record]:
+        """By hardware."""
+        return dict(self._load_peers(path) for path in sorted(self._folder.glob("peers/[!.]*.json")))
+
+    def save_peers(self, hardware: str, record: Record) -> None:
+        if self.peers(hardware) != record:
+            self._save(self._peers_path(hardware), {"hardware": hardware, **record.to_dict()})
+
     def evidence_sizes(self) -> dict[str, dict[int, int]]:
         """In bytes, by node and by the time of its failure."""
         sizes: dict[str, dict[int, int]] = {}
@@ -118,6 +142,16 @@ class Store:
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self._folder).free
+
+    def _peers_path(self, hardware: str) -> Path:
+        return self._folder / "peers" / f"{hashlib.sha256(hardware.encode()).hexdigest()[:16]}.json"
+
+    def _load_peers(self, path: Path) -> tuple[str, Record]:
+        stored = self._load(path, dict)
+        try:
+            return str((stored or {}).get("hardware")), load_record(stored)
+        except RecordError as error:
+            raise storage.StorageError(f"{path}: {error} Move it away, and later nodes fill a new one.") from error
 
     def _evidence(self, name: str) -> Path:
         return self._folder / "evidence" / _file_name(name)

@@ -32,6 +32,7 @@ class NodeState:
     states: frozenset[str]
     reason: str
     reason_by: str
+    reason_at: int | None
     gres: tuple[tuple[str, int], ...]  # each type of GPU, which may be "", with its count
     gpus: int
     gpus_in_use: int
@@ -102,7 +103,7 @@ def _node(record: str) -> NodeState:
         raise ValueError(f"scontrol shows no state for {fields['NodeName']}")
     state = fields["State"]
     reason = _REASON.search(record)
-    stamp = re.search(r" \[([^\[\]]*)@[^\[\]]*\]$", reason[1]) if reason else None
+    stamp = re.search(r" \[([^\[\]]*)@([^\[\]]*)\]$", reason[1]) if reason else None
     gpus = _gpus(fields.get("Gres", ""))
     by_type = {kind: sum(count for each, count in gpus if each == kind) for kind, _count in gpus}
     return NodeState(
@@ -112,6 +113,7 @@ def _node(record: str) -> NodeState:
         states=frozenset([*re.findall(r"[A-Z_]+", state), *(flag for m, flag in _STATE_MARKS.items() if m in state)]),
         reason=" ".join((reason[1][: stamp.start() if stamp else None] + reason[2]).split()) if reason else "",
         reason_by=stamp[1] if stamp else "",
+        reason_at=_time(stamp[2]) if stamp else None,
         gres=tuple(by_type.items()),
         gpus=sum(count for _type, count in gpus),
         gpus_in_use=sum(count for _type, count in _gpus(fields.get("GresUsed", ""))),

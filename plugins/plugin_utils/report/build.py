@@ -14,6 +14,7 @@ from .nodes import describe_nodes, other_nodes
 from .peers import compare_rates
 from .progress import GROUPS, group_of_other, status_of
 from .timeline import LOSSES, gpu_seconds_lost, spans
+from .verdicts import of_the_fleet
 
 FORMAT = 1
 
@@ -40,6 +41,7 @@ def build_report(folder: Path, state: dict[str, Any], finished: bool) -> dict[st
         "outcomes": {outcome: sum(node["outcome"] == outcome for node in nodes) for outcome in get_args(Outcome)},
         "gpu_seconds_lost": {loss: sum(node["gpu_seconds_lost"][loss] for node in nodes) for loss in LOSSES},
         "rates": compare_rates(nodes),
+        **of_the_fleet(state, redactor),
         "nodes": nodes,
         "other_nodes": other_nodes(state),
         "slurm_error": state.get("slurm_error") and redactor.text(state["slurm_error"]),

@@ -20,6 +20,7 @@ _ACTIVITIES = {
     "held": "held",
 }
 PLOT_WIDTH, PLOT_HEIGHT = 220, 120
+_LEAST_REACH = 0.05
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,40 @@ def lay_out_plot(group: dict[str, Any]) -> Plot:
     ticks = [(height(ceiling * share), ceiling * share) for share in (0.0, 0.5, 1.0)]
     medians = {check: height(norm["median"]) for check, norm in group["norms"].items() if norm}
     return Plot(group, dots, ticks, medians, round(min(max(pitch / 7, 0.8), 4), 1))
+
+
+@dataclass(frozen=True)
+class ChangeRow:
+    rate: dict[str, Any]
+    x: float  # all in per cent of the width, with no change in the middle
+    interval: tuple[float, float] | None
+    look: str
+
+
+@dataclass(frozen=True)
+class ChangePlot:
+    verdict: dict[str, Any]
+    rows: list[ChangeRow]
+    margin: float | None
+    ticks: list[tuple[float, str]]
+
+
+def lay_out_changes(verdict: dict[str, Any]) -> ChangePlot:
+    """An early interval can be vast, so the axis fits the changes and cuts the intervals off."""
+    rates, margin = verdict["rates"], 0 if verdict["simulated"] else verdict["margin"]
+    reach = _round_up(max(_LEAST_REACH, 1.5 * margin, *(1.5 * abs(rate["change"]) for rate in rates)))
+
+    def place(change: float) -> float:
+        return round(50 + 50 * max(-1, min(change / reach, 1)), 2)
+
+    rows = []
+    for rate in rates:
+        low, high = rate["low"], rate["high"]
+        look = "other" if low is None or low <= 0 <= high else "passed" if low > 0 else "warn"
+        interval = None if low is None else (place(low), place(high))
+        rows.append(ChangeRow(rate, place(rate["change"]), interval, "fail" if rate["stops"] else look))
+    ticks = [(place(reach * half / 2), f"{50 * reach * half:+g}%" if half else "0") for half in range(-2, 3)]
+    return ChangePlot(verdict, rows, None if verdict["simulated"] else place(-margin), ticks)
 
 
 def _round_up(value: float) -> float:

@@ -9,7 +9,7 @@ from typing import Any, Callable, Iterable, TypeVar
 
 from ...module_utils.redaction import Redactor
 from ...module_utils.rollout.model import PREVIOUS, RUNNING, Journal, Purpose
-from . import audit, charts, overview, progress
+from . import audit, charts, overview, progress, verdicts
 from .build import has_begun
 from .changes import change_rows, shared_changes
 from .comparison import RATES, compare_gpus, compare_node, device_label, merge_findings, rate_title
@@ -55,6 +55,8 @@ def render_page(report: dict[str, Any]) -> str:
         overview=overview.last_seen(nodes, report["generated"]),
         left_out=overview.left_out(report["other_nodes"], report["slurm_error"]),
         timeline=charts.lay_out_timeline(report["nodes"]),
+        change_plots=[charts.lay_out_changes(verdict) for verdict in report["driver_verdicts"]],
+        outage_sentence=verdicts.outage_sentence(report["outages"]),
         turns=sorted(_names_by(waiting, _turn).items(), key=lambda turn: turn[0] or float("inf")),
         expected_end=max((node["expected_end"] or 0 for node in waiting), default=0),
         changes={rows: names for rows, names in shared_changes(changes).items() if rows},

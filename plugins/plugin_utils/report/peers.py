@@ -1,15 +1,11 @@
-"""Compare each node's rates with those of nodes that have the same GPUs."""
+"""Each node's rates beside those of nodes that have the same GPUs, by the rule that the verdict on a node uses."""
 
 from __future__ import annotations
 
-import statistics
 from collections import defaultdict
 from typing import Any
 
-LEAST_PEERS = 3  # of two nodes that differ, either may be the odd one
-LEAST_SHORTFALL = 0.1
-DEVIATIONS = 5
-_MAD_TO_DEVIATION = 1.4826
+from ...module_utils.peers.estimates import norm_of
 
 
 def compare_rates(nodes: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -39,17 +35,9 @@ def _by_rate(table: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
 
 def _judge(points: list[dict[str, Any]]) -> dict[str, Any]:
     """Before and after are judged apart, so that a faster driver does not make outliers of the nodes yet to get it."""
-    norms = {check: _norm([p["slowest"] for p in points if p["check"] == check]) for check in ("before", "after")}
+    norms = {check: norm_of([p["slowest"] for p in points if p["check"] == check]) for check in ("before", "after")}
     for point in points:
         norm = norms["after" if point["check"] == "after" else "before"]
-        point["share"] = round(point["slowest"] / norm["median"], 4) if norm else None
-        point["outlier"] = point["slowest"] < norm["floor"] if norm else None
-    return {"norms": norms, "points": points}
-
-
-def _norm(values: list[float]) -> dict[str, float] | None:
-    if len(values) < LEAST_PEERS:
-        return None
-    median = statistics.median(values)
-    deviation = _MAD_TO_DEVIATION * statistics.median(abs(value - median) for value in values)
-    return {"median": median, "floor": max(0.0, median - max(LEAST_SHORTFALL * median, DEVIATIONS * deviation))}
+        point["share"] = round(point["slowest"] / norm.median, 4) if norm else None
+        point["outlier"] = point["slowest"] < norm.floor if norm else None
+    return {"norms": {check: norm and norm._asdict() for check, norm in norms.items()}, "points": points}

@@ -9,7 +9,7 @@ from ansible.utils.display import Display
 from ...module_utils.redaction import Redactor
 from ...module_utils.rollout.model import ACCEPTED, WORK, Purpose, Rollout, journal_from_record
 from ...module_utils.storage import StorageError
-from ..report import overview
+from ..report import overview, verdicts
 from ..report.build import standing
 from ..report.nodes import describe_nodes, other_nodes
 from ..report.progress import status_line
@@ -145,6 +145,7 @@ def _summary(
     turns = {node["host"]: state["forecast"][node["name"]] for node in nodes if node["name"] in state["forecast"]}
     if turns:
         lines += [tables.forecast(turns), ""]
+    remarks = [*remarks, *verdicts.lines(verdicts.of_the_fleet(state, Redactor()))]
     if remarks:
         lines += [*map(tables.printable, remarks), ""]
     if any(node["simulated"] for node in nodes):

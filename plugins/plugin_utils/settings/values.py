@@ -84,6 +84,14 @@ def _budget(value: object, least: int = 1) -> str:
     return text
 
 
+def _share(value: object) -> float:
+    """A bare number could be a share or a percentage."""
+    match = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]+)?)\s*%", str(value).strip())
+    if not match or float(match[1]) > 100:
+        raise ValueError(f"{value!r} is not a percentage from 0% to 100%, like 2%.")
+    return float(match[1]) / 100
+
+
 def _nodes(value: object) -> list[str]:
     nodes = expand(",".join(_entries(value)))
     if not nodes:
@@ -162,6 +170,7 @@ _BY_KEY: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("window_start", "window_end"), parse_moment),
     **dict.fromkeys(("max_unavailable", "max_reserved"), _budget),
     "max_failures": functools.partial(_budget, least=0),
+    "slowdown_margin": _share,
     "poll_interval": functools.partial(_duration, minutes_below=0),
     **dict.fromkeys(("timeout", "slurm_timeout"), functools.partial(_duration, minutes_below=60)),
     "settle_timeout": functools.partial(_duration, minutes_below=60, least=0),

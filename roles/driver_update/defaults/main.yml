@@ -24,6 +24,9 @@ driver_update_accept_eager: false
 # Do not compare the selected held nodes with what they had before their repair. It needs `-l` or `driver_update_nodes`.
 driver_update_hardware_changed: false
 
+# For a host that is built differently from others with its GPUs. It is compared only with its own baseline.
+driver_update_unlike_peers: false
+
 # Nodes out of service at once: a count, or a percentage of Slurm's GPU nodes and of each partition. A count may take
 # half of a partition, or the share that it takes of the fleet.
 driver_update_max_unavailable: "10%"
@@ -33,6 +36,9 @@ driver_update_max_reserved: "50%"
 
 # Failed nodes after which no new node starts.
 driver_update_max_failures: 1
+
+# The rollout stops once the updated nodes show that it costs more than this share of any rate.
+driver_update_slowdown_margin: "2%"
 
 # How long a canary serves real jobs before the rest of its kind start, such as `12h`. By default they start at once.
 driver_update_soak: null

@@ -34,6 +34,11 @@ argument_specs:
         description: >-
           Do not compare the selected held nodes with what they had before their repair. It needs `-l` or
           `driver_update_nodes`.
+      driver_update_unlike_peers:
+        type: bool
+        default: false
+        description: >-
+          For a host that is built differently from others with its GPUs. It is compared only with its own baseline.
       driver_update_max_unavailable:
         type: raw
         default: 10%
@@ -48,6 +53,10 @@ argument_specs:
         type: raw
         default: 1
         description: Failed nodes after which no new node starts.
+      driver_update_slowdown_margin:
+        type: raw
+        default: 2%
+        description: The rollout stops once the updated nodes show that it costs more than this share of any rate.
       driver_update_soak:
         type: raw
         description: >-

@@ -14,6 +14,8 @@ import pytest
 from ansible_collections.gpufleet.driver.plugins.module_utils.gate import job, nic_stage
 from ansible_collections.gpufleet.driver.plugins.module_utils.gate.baseline import Evidence
 from ansible_collections.gpufleet.driver.plugins.module_utils.gpu.reading import Reading
+from ansible_collections.gpufleet.driver.plugins.module_utils.peers.record import changes_between
+from ansible_collections.gpufleet.driver.plugins.module_utils.peers.sample import sample_of
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe import session as sessions
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.layout import Group, Seat
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.rates import Rates
@@ -136,6 +138,7 @@ def only_the_nic_stage(python, baseline):
 
 def test_the_adapters_are_compared_across_the_cure_of_the_incident(node, python, over_adapters):
     assert (codes(over_adapters), over_adapters["evidence"]["nic"]["loading_mode"]) == ({"ddp_failed"}, "EAGER")
+    assert sample_of(over_adapters).is_eager
     limits = resource.getrlimit(resource.RLIMIT_MEMLOCK)
     resource.setrlimit(resource.RLIMIT_MEMLOCK, (4096, limits[1]))  # too little for the stand-in's adapter
     try:
@@ -143,6 +146,7 @@ def test_the_adapters_are_compared_across_the_cure_of_the_incident(node, python,
     finally:
         resource.setrlimit(resource.RLIMIT_MEMLOCK, limits)
     assert result["passed"], result
+    assert len(changes_between(sample_of(over_adapters), sample_of(result))) == 5  # every rate has its pair
     seen, rates = result["evidence"]["nic"], result["evidence"]["rates"]["node"]
     assert (seen["transport"], seen["gpudirect"], seen["problem"]) == ("IB", {uuid(0): 1, uuid(1): 1}, None)
     assert rates["nic_all_reduce_gb_s"] == over_adapters["evidence"]["rates"]["node"]["nic_all_reduce_gb_s"]

@@ -113,7 +113,12 @@ def test_a_node_that_trains_only_with_eager_has_a_baseline_too(node):
     )
     cured = node.check(baseline=baseline)
     assert (cured["passed"], cured["evidence"]["nic"]["loading_mode"]) == (True, "LAZY")
-    assert notes(cured) == "The GPUs' rates were not compared with the baseline, which lacks them."
+    assert not notes(cured)
+    unmeasured = node.check(INCIDENT, GOOD, INCIDENT, GOOD)
+    assert (
+        notes(node.check(baseline=unmeasured))
+        == "The GPUs' rates were not compared with the baseline, which lacks them."
+    )
     assert "with EAGER" in the(node.check(GOOD, SOCKETS, baseline=baseline), "rdma_lost")["message"]
     assert codes(node.check(GOOD, SLOW, baseline=baseline)) == {"rate_dropped"}
     assert not node.check(INCIDENT, GOOD, baseline=baseline)["regressed"]

@@ -126,7 +126,22 @@ def test_a_retry_explains_and_never_passes(node: Node, scripts: list[Any], cause
         for start in node.starts
     ]
     order = [("LAZY", False, False), ("EAGER", False, False), ("LAZY", True, False), ("LAZY", False, True)]
-    assert tried == order[: len(scripts)]
+    assert tried == order[: len(scripts)] + [order[1]] * (cause == "cause_lazy_loading")  # for its rates
+
+
+@pytest.mark.parametrize(("measuring", "has_rates"), [({}, True), (BROKEN_DDP, False), (HUNG, False)])
+def test_a_node_that_needs_eager_is_measured_so_and_that_changes_no_finding(
+    node: Node, measuring: dict[str, Any], has_rates: bool
+) -> None:
+    result = node.check(BROKEN_DDP, {}, measuring)
+    assert [found["code"] for found in result["findings"]] == ["ddp_failed", "cause_lazy_loading"]
+    assert (bool(result["evidence"]["rates"]), result["evidence"]["probe_finished"]) == (has_rates, False)
+    assert [start["plan"]["stress"] for start in node.starts] == [True, False, True]
+
+
+def test_a_simulated_probe_is_not_measured_under_eager(node: Node) -> None:
+    result = node.check(BROKEN_DDP, {}, simulate=True)
+    assert ("cause_lazy_loading" in codes(result, "info"), len(node.starts)) == (True, 2)
 
 
 @pytest.mark.parametrize(

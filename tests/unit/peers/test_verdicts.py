@@ -83,7 +83,7 @@ def test_a_slower_driver_stops_the_rollout_and_no_node_is_blamed(fleet):
     assert verdict.stops
     assert verdict.sentence == f"from driver {OLD} to driver {VERSION}, all-reduce is 7% slower (5 to 9) on 8 nodes"
     gain = verdict.rates[-1]
-    assert (gain.rate, gain.stops, gain.sentence) == (MATMUL, False, "matmul is 10% faster (10 to 10) on 8 nodes")
+    assert (gain.rate, gain.stops, gain.sentence) == (MATMUL, False, "matmul is 10% faster (9 to 11) on 8 nodes")
     assert 0 < gain.low < gain.change < gain.high
     assert not fleet.driver(margin=0.07).stops
     kept = fleet.record
@@ -139,10 +139,20 @@ def test_a_baseline_under_eager_is_a_before_of_its_own_and_no_change_by_itself(f
     assert verdicts == [(f"driver {OLD} under EAGER", True), (f"driver {OLD}", False)]
 
 
-def test_a_fleet_with_the_incidents_fault_gives_no_pairs_but_its_nodes_are_compared(fleet, made_up):
-    broken = made_up.check({"ranks": {"all": {"stage": "ddp_init", "error": "inconsistent 0 params"}}}, {})
-    assert "cause_lazy_loading" in {found["code"] for found in broken["findings"]}
-    broken["driver_version"] = OLD
+INCIDENT = {"ranks": {"all": {"stage": "ddp_init", "error": "inconsistent 0 params"}}}
+
+
+def test_a_fleet_with_the_incidents_fault_is_paired_by_its_rates_under_eager(fleet, made_up):
+    broken = {**made_up.check(INCIDENT, {}), "driver_version": OLD}
+    fleet.update_many(5, broken, check(matmul_tflop_s=0.9))
+    assert fleet.driver().sentence.startswith(
+        f"from driver {OLD} under EAGER to driver {VERSION}, matmul is 10% slower"
+    )
+
+
+def test_nodes_that_could_not_be_measured_under_eager_give_no_pairs_but_are_compared(fleet, made_up):
+    broken = {**made_up.check(INCIDENT, {}, INCIDENT, {}), "driver_version": OLD}
+    assert [found["code"] for found in broken["findings"]] == ["ddp_failed", "cause_lazy_loading"]
     fleet.update_many(6, broken, check())
     verdict = fleet.driver()
     assert (verdict.stops, verdict.rates, verdict.unpaired) == (False, [], 6)
@@ -183,7 +193,7 @@ def test_a_sick_node_is_measured_again_then_fails_and_does_not_count_against_the
     verdicts = [fleet.update(before, *[slow] * count, name="sick") for count in (1, 2, 3)]
     assert [(each.passed, each.measure_again) for each in verdicts] == [(False, True), (False, True), (False, False)]
     found = failures(verdicts[-1])["slower_than_peers"]
-    said = f"matmul of {uuid(1)} is 560, 80% of the 700 of 5 accepted nodes. It was behind before the update."
+    said = f"matmul of {uuid(1)} is 560, 80% of the 700 of 5 accepted nodes. It was behind in its baseline too."
     assert (found.gpu, found.message, fleet.stored) == (bus(1), said, stored)
     assert fleet.update(before, slow, check(), name="sick").passed
 
@@ -306,9 +316,9 @@ def test_the_docs_list_every_finding():
 
 def test_a_share_of_the_benchmark():
     slower = simulate(Conditions(slowdown=0.05), 12, 100, seed=1)
-    assert len(slower["verdicts"].stopped_at) >= 92
-    assert slower["own baseline"].stopped_at == []
+    assert len(slower["ours"].stopped_at) >= 92
+    assert slower["gate alone"].stopped_at == []
     good = simulate(Conditions(heavy_tails=True, sick_share=0.02), 500, 2, seed=1)
-    assert (good["verdicts"].stopped_at, good["verdicts"].healthy_held) == ([], 0)
-    assert good["verdicts"].sick_held >= 0.9 * good["verdicts"].sick > 0
+    assert (good["ours"].stopped_at, good["ours"].healthy_held) == ([], 0)
+    assert good["ours"].sick_held >= 0.9 * good["ours"].sick > 0
     assert good["fixed 5%"].healthy_held > 50
