@@ -38,12 +38,13 @@ class Case:
 
 CASES = (
     Case("5% slower", replace(QUIET, slowdown=0.05), 12, 2000, "stop"),
-    Case("No slower", QUIET, 1000, 40, "go on"),
-    Case("No slower, rough", ROUGH, 1000, 40, "go on"),
-    Case("No slower, 10% of noise", replace(QUIET, run_noise=0.1), 1000, 150, "go on"),
-    Case("No slower, 10% of noise, rough", replace(ROUGH, run_noise=0.1), 1000, 150, "go on"),
+    Case("No slower", QUIET, 1000, 300, "go on"),
+    Case("No slower, rough", ROUGH, 1000, 100, "go on"),
+    Case("No slower, 10% of noise", replace(QUIET, run_noise=0.1), 1000, 300, "go on"),
+    Case("No slower, 10% of noise, rough", replace(ROUGH, run_noise=0.1), 1000, 30, "go on"),
     # Chance does most while there are few nodes, and short rollouts are cheap.
     Case("No slower, 10% of noise", replace(QUIET, run_noise=0.1), 20, 2000, "go on"),
+    Case("No slower, rough", ROUGH, 20, 1000, "go on"),
     Case("5% slower, rough", replace(ROUGH, slowdown=0.05), 12, 1000, "none"),
     Case("20% slower", replace(QUIET, slowdown=0.2), 12, 200, "none"),
     Case("20% slower on a third of the nodes", replace(QUIET, slowdown=0.2, slowed_share=1 / 3), 100, 40, "none"),
@@ -65,13 +66,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.verdicts", description=__doc__)
     parser.add_argument("--seed", type=int, default=SEED)
     parser.add_argument("--times", type=float, default=1, help="run this many times as many rollouts")
+    parser.add_argument("--cases", type=int, nargs="+", choices=range(len(CASES)), default=range(len(CASES)))
     arguments = parser.parse_args()
     print("The noise is assumed, until `make test-gpu` has measured it: 1.5% between runs and 3% between nodes.")
     print("Rough: heavy tails between runs, and 2% of the nodes sick. Each node has 4 GPUs and 5 rates.")
     print(f"  {'rule':14}{'stopped':>16}{'at node':>14}{'healthy held, in 1,000':>24}{'sick held':>12}", end="")
     print(f"{'stops at a real fall':>22}")
     misses = 0
-    for case in CASES:
+    for case in (CASES[number] for number in arguments.cases):
         rollouts = max(1, round(case.rollouts * arguments.times))
         tallies = simulate(case.conditions, case.nodes, rollouts, arguments.seed)
         is_met = case.is_met(tallies["ours"])

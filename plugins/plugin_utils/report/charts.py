@@ -20,7 +20,7 @@ _ACTIVITIES = {
     "held": "held",
 }
 PLOT_WIDTH, PLOT_HEIGHT = 220, 120
-_LEAST_REACH = 0.05
+_LEAST_REACH, _MOST_WIDENED = 0.05, 4
 
 
 @dataclass(frozen=True)
@@ -152,9 +152,11 @@ class ChangePlot:
 
 
 def lay_out_changes(verdict: dict[str, Any]) -> ChangePlot:
-    """An early interval can be vast, so the axis fits the changes and cuts the intervals off."""
+    """An early interval can be vast, and is then cut off at the end of the axis."""
     rates, margin = verdict["rates"], 0 if verdict["simulated"] else verdict["margin"]
-    reach = _round_up(max(_LEAST_REACH, 1.5 * margin, *(1.5 * abs(rate["change"]) for rate in rates)))
+    needed = max(_LEAST_REACH, 1.5 * margin, *(abs(rate["change"]) for rate in rates))
+    widest = max((abs(rate[end] or 0) for rate in rates for end in ("low", "high")), default=0)
+    reach = _round_up(max(needed, min(widest, _MOST_WIDENED * needed)))
 
     def place(change: float) -> float:
         return round(50 + 50 * max(-1, min(change / reach, 1)), 2)

@@ -51,6 +51,7 @@ def test_a_slower_driver_stops_the_rollout_at_the_fifth_node(measured, rate, has
     assert (run.outcomes, fleet.changes(SIXTH), fleet.in_service(FIFTH)) == (["updated"] * 5 + ["waiting"], [], True)
     assert run.stopped.startswith(f"on 2 x H100, from driver {OLD}")
     assert ("all-reduce is 7% slower" in run.stopped, "under EAGER" in run.stopped) == (True, has_the_incident)
+    assert fleet.play("rollback", accept_eager=has_the_incident, **QUICK).outcomes[:5] == ["updated"] * 5
 
 
 def test_following_the_advice_works_and_a_reset_forgets_what_was_measured(measured):
@@ -137,13 +138,13 @@ def test_a_drop_beside_another_fault_is_the_gates(measured):
 @pytest.mark.parametrize(("share", "outcome"), [(0.7, "updated"), (0.5, "rolled_back")])
 def test_a_drop_within_the_fleets_noise_passes_unless_the_rate_is_halved(measured, share, outcome):
     noisy = {name: in_turn(before, 1) for name, before in zip(FIVE, (0.8, 0.9, 1, 1.1, 1.25))}
-    fleet = measured(6, **noisy, gpu006=in_turn(1 / share, 1))
+    fleet = measured(6, **noisy, gpu006=on("570", **{MATMUL: 1 / share}))
     assert fleet.play(**QUICK).outcomes == ["updated"] * 5 + [outcome]
 
 
 @pytest.mark.parametrize("is_unlike", [False, True])
 def test_two_nodes_that_alone_lose_much_are_held_and_the_third_counts_against_the_driver(measured, is_unlike):
-    fleet = measured(8, **dict.fromkeys((SIXTH, SEVENTH, EIGHTH), in_turn(1)))
+    fleet = measured(8)
     fleet.play(limit=FIVE, **QUICK)
     for name, outcome in ((SIXTH, "held"), (SEVENTH, "held"), (EIGHTH, "rolled_back")):
         fleet[name].speeds = on("580", **{MATMUL: 0.7})
