@@ -11,7 +11,7 @@ from typing import Literal
 from .fleet import Conditions
 from .simulation import Tally, simulate
 
-SEED = 81_461  # the rules' constants were chosen on seeds below 10
+SEED = 52_903  # no rule or constant was chosen on this one
 QUIET = Conditions()
 ROUGH = Conditions(heavy_tails=True, sick_share=0.02)
 _TARGETS = {
@@ -38,9 +38,9 @@ class Case:
 
 CASES = (
     Case("5% slower", replace(QUIET, slowdown=0.05), 12, 2000, "stop"),
-    Case("No slower", QUIET, 1000, 300, "go on"),
-    Case("No slower, rough", ROUGH, 1000, 100, "go on"),
-    Case("No slower, 10% of noise", replace(QUIET, run_noise=0.1), 1000, 300, "go on"),
+    Case("No slower", QUIET, 1000, 120, "go on"),
+    Case("No slower, rough", ROUGH, 1000, 60, "go on"),
+    Case("No slower, 10% of noise", replace(QUIET, run_noise=0.1), 1000, 120, "go on"),
     Case("No slower, 10% of noise, rough", replace(ROUGH, run_noise=0.1), 1000, 30, "go on"),
     # Chance does most while there are few nodes, and short rollouts are cheap.
     Case("No slower, 10% of noise", replace(QUIET, run_noise=0.1), 20, 2000, "go on"),

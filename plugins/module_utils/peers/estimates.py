@@ -46,7 +46,7 @@ def without_outliers(changes: Sequence[float]) -> list[float]:
 
 
 def noise_of(changes: Sequence[float]) -> float:
-    """How far chance alone moves a rate. It excuses a loss, so few values do not widen it."""
+    """How far chance alone moves a rate."""
     return _DEVIATIONS_OF_NOISE * _deviation(changes, _median(sorted(changes)))
 
 

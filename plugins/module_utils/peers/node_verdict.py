@@ -11,7 +11,7 @@ from ..findings import Finding, passed
 from ..gpu.catalog import finding
 from ..gpu.judge_links import LEAST_SPEED_SHARE
 from ..probe.payload.protocol import NIC_RATE
-from .estimates import LEAST_PEERS, noise_of, norm_of
+from .estimates import LEAST_PEERS, LEAST_SHORTFALL, noise_of, norm_of
 from .record import Record, Table, changes_between
 from .sample import NVLINK_SPEED, NVLINKS, PCIE_LANES, PORTS, Sample, printable, title
 
@@ -48,6 +48,9 @@ class NodeVerdict:
         return passed(self.findings) and not (self.measure_again or self.blames_the_change)
 
 
+_THE_GATES = NodeVerdict([], measure_again=False, blames_the_change=True)
+
+
 def judge_node(record: Record, node: str, before: Sample, afters: Sequence[Sample]) -> NodeVerdict:
     """`afters` are its checks since the update, oldest first. The best of each value counts."""
     found = [*_judge_links(record, node, afters), *_judge_rates(record, node, before, afters)]
@@ -69,8 +72,15 @@ def enter_node(
     One that `is_unlike` its peers by design is not compared with them.
     """
     verdict = NodeVerdict([], False) if is_unlike else judge_node(record, node, before, afters)
-    if dropped:
-        verdict = _with_drops(verdict, record.changes_like(before, afters[-1]), node, dropped, len(afters))
+    if dropped and min(dropped.values()) <= _HALVED:
+        return _THE_GATES
+    if dropped and len(afters) < MEASUREMENTS:
+        verdict = NodeVerdict([], measure_again=True)
+    elif dropped:
+        real = {
+            name: share for name, share in dropped.items() if is_unlike or not _keeps_up(record, node, afters, name)
+        }
+        verdict = _with_drops(verdict, record.changes_like(before, afters[-1]), node, real)
     if verdict.blames_the_change:
         return verdict
     failures = {found.code for found in verdict.findings if found.severity == "fail"}
@@ -81,26 +91,25 @@ def enter_node(
     return verdict
 
 
-def _with_drops(
-    verdict: NodeVerdict, changes: Table, node: str, dropped: Mapping[str, float], checks: int
-) -> NodeVerdict:
-    """What the same change did to other nodes tells noise, and a node's own fault, from the change's doing."""
-    the_gates = NodeVerdict([], False, blames_the_change=True)
-    if min(dropped.values()) <= _HALVED:
-        return the_gates
-    if checks < MEASUREMENTS:
-        return NodeVerdict([], measure_again=True)
+def _keeps_up(record: Record, node: str, afters: Sequence[Sample], rate: str) -> bool:
+    """Then its baseline was high by chance, or the change slows all nodes, which is for the verdict on the driver."""
+    peers = record.rates_like(afters[-1]).values(rate, without=node)
+    best = max((after.rates[rate].slowest for after in afters if rate in after.rates), default=0)
+    return bool(peers) and best >= (1 - LEAST_SHORTFALL) * statistics.median_high(peers)
+
+
+def _with_drops(verdict: NodeVerdict, changes: Table, node: str, dropped: Mapping[str, float]) -> NodeVerdict:
+    """What the same change did to other nodes tells a node's own fault from the change's doing."""
     found = []
     for name, share in sorted(dropped.items()):
         others = changes.values(name, without=node)
         if len(others) < LEAST_PEERS:
-            return the_gates
-        loss, noise = -math.log(share), noise_of(others)
-        if sum(-change > max(loss / 2, noise) for change in others[-_LATEST_NODES:]) > _MOST_FALLEN:
-            return the_gates
-        if loss > noise:
-            message = f"{title(name)} is {share:.0%} of its baseline, unlike on {len(others)} nodes with this update."
-            found.append(_failure("fell_behind_peers", message, None, name))
+            return _THE_GATES
+        much = max(-math.log(share) / 2, noise_of(others))
+        if sum(-change > much for change in others[-_LATEST_NODES:]) > _MOST_FALLEN:
+            return _THE_GATES
+        message = f"{title(name)} is {share:.0%} of its baseline, unlike on {len(others)} nodes with this update."
+        found.append(_failure("fell_behind_peers", message, None, name))
     return NodeVerdict([*found, *verdict.findings], measure_again=False)
 
 

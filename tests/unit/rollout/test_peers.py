@@ -136,10 +136,18 @@ def test_a_drop_beside_another_fault_is_the_gates(measured):
 
 
 @pytest.mark.parametrize(("share", "outcome"), [(0.7, "updated"), (0.5, "rolled_back")])
-def test_a_drop_within_the_fleets_noise_passes_unless_the_rate_is_halved(measured, share, outcome):
-    noisy = {name: in_turn(before, 1) for name, before in zip(FIVE, (0.8, 0.9, 1, 1.1, 1.25))}
-    fleet = measured(6, **noisy, gpu006=on("570", **{MATMUL: 1 / share}))
-    assert fleet.play(**QUICK).outcomes == ["updated"] * 5 + [outcome]
+def test_a_drop_to_the_rate_of_its_peers_passes_unless_it_is_a_halving(measured, share, outcome):
+    fleet = measured(2, gpu002=on("570", **{MATMUL: 1 / share}))
+    assert fleet.play(**QUICK).outcomes == ["updated", outcome]
+
+
+@pytest.mark.parametrize(
+    ("speeds", "is_unlike"), [(on("580", **{MATMUL: 0.7}), False), (on("570", **{MATMUL: 1.4}), True)]
+)
+def test_a_drop_that_one_peer_cannot_explain_is_rolled_back(measured, speeds, is_unlike):
+    fleet = measured(2, gpu002=speeds)
+    fleet.play(limit=[A], **QUICK)
+    assert fleet.play(unlike_peers=is_unlike, **QUICK).outcomes == ["current", "rolled_back"]
 
 
 @pytest.mark.parametrize("is_unlike", [False, True])
