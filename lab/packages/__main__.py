@@ -32,6 +32,7 @@ def main() -> None:
         subparser.add_argument("--flavour", choices=["open", "proprietary"], default="open")
         subparser.add_argument("--precompiled", action="store_true")
     command("fabric-manager", node.add_fabric_manager, "install and enable Fabric Manager, with NSCQ")
+    command("kernels", node.add_kernels, "boot stand-in kernels with a stand-in GRUB, from now on")
     command("drop", node.drop, "take RELEASE out of the repository").add_argument("release", choices=RELEASES)
     command("remove-repository", node.remove_repository, "take the whole repository away")
     for fault, effect in (("fail-build", "fail"), ("stall-build", "wait")):

@@ -21,6 +21,8 @@ from .standin import (
 
 _LIBRARIES = f"/usr/lib/{MACHINE}-linux-gnu"
 _OPEN_SUFFIX = {"open": "-open", "proprietary": ""}
+# Of the running kernel. Without them DKMS's script for packages skips the build.
+_HEADERS = "/lib/modules/$(cat /run/lab-kernel 2>/dev/null || uname -r)/build/Makefile"
 
 # Like the real one, it packs the NVIDIA module only on a node that asks for it.
 _UPDATE_INITRAMFS = """#!/bin/sh -e
@@ -172,7 +174,7 @@ def _dkms_module(release: str, version: str, tag: str, flavour: str) -> list[Sta
             ["dkms", f"{source} (= {version})", f"nvidia-kernel-common{tag} (= {version})"],
             module_source(release, flavour),
             replaces="nvidia-dkms-kernel",
-            after_install=f"dkms install -m nvidia -v {release}",
+            after_install=f"[ ! -e {_HEADERS} ] || dkms install -m nvidia -v {release}",
             before_removal=f"dkms remove -m nvidia -v {release} --all",
         ),
     ]

@@ -74,6 +74,8 @@ def _build(package: StandIn, repository: Path) -> None:
         "/DEBIAN/conffiles": "".join(f"{path}\n" for path in package.files if path.startswith("/etc/")),
         "/DEBIAN/postinst": package.after_install and f"#!/bin/sh -e\n{package.after_install}\n",
         "/DEBIAN/prerm": package.before_removal and f"#!/bin/sh -e\n{package.before_removal}\n",
+        "/DEBIAN/postrm": package.after_removal
+        and f'#!/bin/sh -e\n[ "$1" = remove ] || exit 0\n{package.after_removal}\n',
     }
     deb = repository / f"{package.name}_{package.version}_{_architecture()}.deb"
     with tempfile.TemporaryDirectory() as folder:

@@ -48,7 +48,7 @@ def _install(release: str, kernel: str) -> None:
         time.sleep(0.1)
     if not Path(f"/lib/modules/{kernel}/build/Makefile").exists():
         sys.exit(f"Error! Your kernel headers for kernel {kernel} cannot be found.")
-    if (SWITCHES / f"fail-build-{release}").exists():
+    if (SWITCHES / f"fail-build-{release}").exists() or (SWITCHES / f"fail-build-{release}-{kernel}").exists():
         sys.exit(f"Error! Bad return status for module build on kernel: {kernel} ({os.uname().machine})")
     flavour = next(name for name in _LICENSES if Path(f"/usr/src/nvidia-{release}/{name}").exists())
     _module_path(kernel).parent.mkdir(parents=True, exist_ok=True)
@@ -69,8 +69,10 @@ def _install_other(name: str, version: str, kernel: str) -> None:
     build = _TREE / name / version / kernel / os.uname().machine
     built = build / f"module/{name}.ko"
     if not built.exists():
-        driver = subprocess.check_output(["modinfo", "-k", kernel, "-F", "version", "nvidia"], text=True).strip()
-        if (SWITCHES / f"fail-{name}-{driver}").exists():
+        driver = subprocess.run(
+            ["modinfo", "-k", kernel, "-F", "version", "nvidia"], capture_output=True, text=True
+        ).stdout.strip()
+        if any((SWITCHES / f"fail-{name}-{what}").exists() for what in (driver, kernel)):
             sys.exit(f"Error! Bad return status for module build on kernel: {kernel} ({os.uname().machine})")
         fields = [*Path(f"/usr/src/{name}-{version}/dkms.conf").read_text().split(), f"built_against={driver}", ""]
         built.parent.mkdir(parents=True)
@@ -78,26 +80,39 @@ def _install_other(name: str, version: str, kernel: str) -> None:
     link = _TREE / name / f"kernel-{kernel}-{build.name}"
     link.unlink(missing_ok=True)
     link.symlink_to(build.relative_to(link.parent))
+    _module_path(kernel).parent.mkdir(parents=True, exist_ok=True)
     shutil.copy(built, _module_path(kernel).with_name(built.name))
     subprocess.run(["depmod", kernel], check=True)
 
 
 def _remove_other(name: str, kernel: str) -> None:
-    shutil.rmtree(_TREE / name, ignore_errors=True)
+    for link in _TREE.glob(f"{name}/kernel-{kernel}-*"):
+        shutil.rmtree(link.resolve().parent, ignore_errors=True)
+        link.unlink()
     _module_path(kernel).with_name(f"{name}.ko").unlink(missing_ok=True)
     subprocess.run(["depmod", kernel], check=True)
 
 
+def _autoinstall(kernel: str) -> None:
+    """The modules whose dkms.conf asks for it, if the kernel has its headers."""
+    for recipe in sorted(Path("/usr/src").glob("*/dkms.conf")):
+        name, _, version = recipe.parent.name.rpartition("-")
+        if "AUTOINSTALL=yes" in recipe.read_text() and Path(f"/lib/modules/{kernel}/build/Makefile").exists():
+            _install_other(name, version, kernel)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="dkms")
-    parser.add_argument("action", choices=["install", "remove"])
-    parser.add_argument("-m", required=True)
-    parser.add_argument("-v", required=True)
+    parser.add_argument("action", choices=["install", "remove", "autoinstall"])
+    parser.add_argument("-m")
+    parser.add_argument("-v")
     parser.add_argument("-k", default=os.uname().release)
     parser.add_argument("--all", action="store_true")
     parser.add_argument("--force", action="store_true")
     arguments = parser.parse_args()
-    if arguments.m != "nvidia" and arguments.action == "install":
+    if arguments.action == "autoinstall":
+        _autoinstall(arguments.k)
+    elif arguments.m != "nvidia" and arguments.action == "install":
         _install_other(arguments.m, arguments.v, arguments.k)
     elif arguments.m != "nvidia":
         _remove_other(arguments.m, arguments.k)

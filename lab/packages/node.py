@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from . import deb_catalog, debs, rpm_catalog, rpms
+from . import deb_catalog, debs, kernels, rpm_catalog, rpms
 from .dkms import SWITCHES
 from .standin import FIRST_RELEASE, KERNEL, RELEASES, REPOSITORY, StandIn, branch_of
 
@@ -65,6 +65,10 @@ def add_fabric_manager() -> None:
     else:
         rpms.dnf("install", *(f"{package.name}-{package.version}" for package in companions))
     subprocess.run(["systemctl", "--quiet", "enable", "nvidia-fabricmanager"], check=True)
+
+
+def add_kernels() -> None:
+    kernels.set_up(on_el=_SOURCE.read_text() in _EL_MAJORS)
 
 
 def drop(release: str) -> None:

@@ -98,7 +98,12 @@ def _subpackage(package: StandIn) -> str:
         "Conflicts": package.conflicts,
         "Obsoletes": package.replaces,
     }
-    scripts = {"post": package.after_install, "preun": package.before_removal}
+    scripts = {
+        "post": package.after_install,
+        "preun": package.before_removal,
+        "postun": package.after_removal,
+        "posttrans": package.after_transaction,
+    }
     sections = {
         "package": "\n".join(f"{tag}: {value}" for tag, value in tags.items() if value),
         "description": "stand-in",

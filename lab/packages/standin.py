@@ -35,6 +35,8 @@ class StandIn:
     conflicts: str = ""
     after_install: str = ""
     before_removal: str = ""
+    after_removal: str = ""
+    after_transaction: str = ""  # rpm only
     # NVIDIA's older packages, PPAs and vendors' rebuilds all keep this from Ubuntu's control file.
     maintainer: str = "Ubuntu Core Developers <ubuntu-devel-discuss@lists.ubuntu.com>"
 

@@ -27,7 +27,7 @@ _FILES: dict[str, str | bytes | Link] = {
     "/usr/local/sbin/lab-key": "#!/bin/sh\nexec cat /sys/class/dmi/id/product_serial\n",
     # GRUB_DEFAULT stays as Debian ships it.
     "/etc/default/grub.d/lab.cfg": 'GRUB_TIMEOUT=0\nGRUB_TERMINAL=serial\nGRUB_CMDLINE_LINUX="console=ttyS0"\n',
-    "/etc/modules-load.d/lab.conf": "nvidia\n",
+    "/etc/modules-load.d/lab.conf": "nvidia\nlabfs\n",
 }
 _MODULE = """#include <linux/module.h>
 #include <linux/proc_fs.h>
@@ -77,9 +77,10 @@ def provision() -> None:
     SWITCHES.mkdir(parents=True)
     _offer_kernels()
     drivers = {release: deb_catalog.nvidia(release) for release in (OLD_DRIVER, NEW_DRIVER)}
-    debs.add(_with_real_driver(package, release) for release, packages in drivers.items() for package in packages)
+    real = [_with_real_driver(package, release) for release, packages in drivers.items() for package in packages]
+    debs.add(real, release=debs.NVIDIA)
     debs.add([_with_real_module(StandIn("labfs-dkms", "1.0", ["dkms"]), "labfs", "1.0", "labfs 1.0", "GPL")])
-    debs.apt_get("install", f"nvidia-open-{OLD_DRIVER.partition('.')[0]}")
+    debs.apt_get("install", f"nvidia-open-{OLD_DRIVER.partition('.')[0]}", "labfs-dkms")
 
 
 def _offer_kernels() -> None:

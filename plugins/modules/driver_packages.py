@@ -27,22 +27,31 @@ options:
     description:
       - V(prepared) checks the node, plans, and downloads. It leaves the driver alone, so jobs may be running.
       - V(installed) carries out O(plan), holds the driver's packages, rebuilds the DKMS modules that use the driver,
-        and verifies the module and the initramfs.
-      - V(rolled_back) restores the packages and holds from before O(plan), and verifies likewise.
-      - V(cleaned) accepts the last install. It keeps the copies of the last accepted change, and removes older ones.
+        and verifies the module and the initramfs. With a new kernel, the old one stays the default.
+      - V(boot_once) has the next boot, and only that one, start the plan's new kernel.
+      - V(accepted) makes the new kernel the default. The node must be running it.
+      - V(rolled_back) restores the packages, the holds and the default kernel from before O(plan),
+        and verifies likewise.
+      - V(cleaned) ends the last install. It keeps the copies of the last accepted change, and removes older ones.
+        It also removes a kernel that it installed and that the node has gone back from.
     type: str
-    choices: [prepared, installed, rolled_back, cleaned]
+    choices: [prepared, installed, boot_once, accepted, rolled_back, cleaned]
     required: true
   version:
     description:
       - A branch such as V("580"), or a full version.
-      - V(previous) stands for exactly the packages from before the last accepted change. It needs no repository, and
-        ignores O(resolved), O(source), O(flavour), O(modules) and O(names).
+      - V(previous) stands for exactly the packages from before the last accepted change, and the kernel of that time.
+        It needs no repository, and ignores O(kernel), O(resolved), O(source), O(flavour), O(modules) and O(names).
       - Required with O(state=prepared), and with O(state=installed) if there is no O(plan).
       - With O(state=rolled_back) and no O(plan), the last install is undone only if it was of this version.
     type: raw
+  kernel:
+    description:
+      - A kernel to install in the same transaction, as C(uname -r) prints it. By default the kernel never changes.
+      - V(latest) is the newest of the running kernel's own flavour and series, such as 6.8 C(generic).
+    type: str
   resolved:
-    description: The full versions that the rollout has already fixed, by RV(resolution_key).
+    description: The full versions and kernels that the rollout has already fixed, by RV(resolution_key).
     type: dict
     default: {}
   source:
@@ -74,6 +83,7 @@ options:
       - RV(plan) from O(state=prepared). Whoever gives it must have made sure that the node is empty.
       - Without it, O(state=installed) prepares first and keeps the plan on the node, where O(state=rolled_back) finds
         it. Both then refuse to change the packages of a node that has Slurm jobs.
+      - Without it, V(installed) also does what V(boot_once) does.
     type: dict
   timeout:
     description: Seconds for the whole call, including the wait for locks, the downloads and the module's build.
@@ -122,7 +132,9 @@ log:
   type: str
   returned: always
 reboot_needed:
-  description: Whether the driver was changed, or the loaded module is not the one on disk. False unless RV(passed).
+  description: >-
+    Whether the driver was changed, the loaded module is not the one on disk, or the node is to run another kernel.
+    False unless RV(passed).
   type: bool
   returned: always
 resolution_key:
@@ -137,6 +149,10 @@ version:
 installed_version:
   description: The version of the module package that was installed before the call, or null.
   type: str
+  returned: O(state=prepared)
+kernel:
+  description: The releases C(from) and C(to), and a C(resolution_key). Null if no kernel is concerned.
+  type: dict
   returned: O(state=prepared)
 changes:
   description: Each package that changes, with C(name), C(from) and C(to). Null stands for not installed.
@@ -160,8 +176,13 @@ from ansible_collections.gpufleet.driver.plugins.module_utils.packages.call impo
 def main() -> None:
     module = AnsibleModule(
         argument_spec={
-            "state": {"type": "str", "required": True, "choices": ["prepared", "installed", "rolled_back", "cleaned"]},
+            "state": {
+                "type": "str",
+                "required": True,
+                "choices": ["prepared", "installed", "boot_once", "accepted", "rolled_back", "cleaned"],
+            },
             "version": {"type": "raw"},
+            "kernel": {"type": "str"},
             "resolved": {"type": "dict", "default": {}},
             "source": {"type": "str", "choices": ["nvidia", "ubuntu", "ubuntu-server", "debian"]},
             "flavour": {"type": "str", "choices": ["open", "proprietary"]},

@@ -20,6 +20,7 @@ _ALWAYS = ("-oAPT::Get::AutomaticRemove=false", "-oAPT::Get::Purge=false", "-oAP
 _KEEP_CONFIGURATION = ("--force-confdef", "--force-confold")
 _NAMES_PER_CALL = 2000
 _PINNING_PACKAGE = "nvidia-driver-pinning"
+_FOR_ONE_KERNEL = re.compile(r"(?!linux-image-).*nvidia")  # DGX's kernels have the flavour nvidia
 _NO_UPDATE_HOOKS = "".join(f"#clear APT::Update::{h};\n" for h in ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success"))
 
 
@@ -58,12 +59,14 @@ class Apt(Manager):
         trouble = [line for line in result.stderr.splitlines() if line.startswith(("E:", "W: Failed"))]
         return " ".join(trouble)[:400] or (None if result.ok else result.explain())
 
-    def offers(self, is_wanted: Callable[[str], object]) -> list[Package]:
+    def offers(self, is_wanted: Callable[[str], object], kernel: str = "") -> list[Package]:
         known = self.commands.read("apt-cache", *self._online(), "pkgnames").split()
         # Ubuntu keeps module packages for every kernel that it ever shipped, tens of thousands of them.
         kernels = {_abi(package.name) for package in self.installed() if package.name.startswith("linux-")}
-        kernels |= {None, _abi(boot.running_kernel())}
-        names = [name for name in known if is_wanted(name) and (_abi(name) in kernels or "nvidia" not in name)]
+        kernels |= {None, _abi(boot.running_kernel()), _abi(kernel)}
+        names = [
+            name for name in known if is_wanted(name) and (_abi(name) in kernels or not _FOR_ONE_KERNEL.match(name))
+        ]
         foreign = self.commands.read("dpkg", "--print-foreign-architectures").split()
         names += [f"{name}:{arch}" for name in names for arch in foreign]
         found = []
@@ -158,6 +161,9 @@ class Apt(Manager):
 
     def mark_automatic(self, labels: set[str]) -> None:
         self._when_free("apt-mark", *self._offline(), "auto", *sorted(labels))
+
+    def mark_manual(self, labels: set[str]) -> None:
+        self._when_free("apt-mark", *self._offline(), "manual", *sorted(labels))
 
     def _policy(self, packages: Sequence[Package]) -> list[apt_output.Listed]:
         if not packages:

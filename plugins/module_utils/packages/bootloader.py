@@ -51,6 +51,11 @@ def pin(commands: Commands, old: str) -> None:
         _read_back(loader, default=old, coming=old)
 
 
+def require_entry(commands: Commands, release: str) -> None:
+    with _loader(commands) as loader:
+        loader.entry(release)
+
+
 def boot_once(commands: Commands, new: str, old: str) -> None:
     """The next boot starts `new`, and those after it `old`."""
     with _loader(commands) as loader:

@@ -11,7 +11,7 @@ from .. import storage
 from ..findings import Finding
 from ..gpu import host
 from ..versions import satisfies
-from . import copies, system
+from . import boot, copies, kernels, system
 from .commands import Commands
 from .driver import Driver
 from .generation import PREVIOUS
@@ -29,8 +29,16 @@ _NOT_FETCHED = "not-fetched"  # the checksum that check mode gives a package
 def run(options: dict[str, Any], check_mode: bool) -> Result:
     if options["version"] is None and options["state"] in ("prepared", "installed") and not options["plan"]:
         raise ValueError(f"state={options['state']} needs a version.")
+    if options["kernel"]:
+        options = {**options, "kernel": kernels.parse_kernel(options["kernel"])}
     call = _Call(options, check_mode)
-    work = {"prepared": call.prepare, "installed": call.install, "rolled_back": call.roll_back, "cleaned": call.clean}
+    work = {
+        "prepared": call.prepare,
+        "installed": call.install,
+        **dict.fromkeys(("boot_once", "accepted"), call.go_on_with_the_kernel),
+        "rolled_back": call.roll_back,
+        "cleaned": call.clean,
+    }
     try:
         work[options["state"]]()
     except Refusal as refusal:
@@ -45,6 +53,7 @@ class _Call:
         self.options, self.check_mode = options, check_mode
         self.result: Result = {"changed": False, "passed": True, "findings": [], "log": ""}
         self.driver: Driver | None = None  # the one that the node has after the call
+        self.kernel: str | None = None  # the one that it is to run, if the call changes that
         self.moved = False
         self._began = time.monotonic()
 
@@ -59,13 +68,22 @@ class _Call:
     def clean(self) -> None:
         self._reach("cleaned")
 
+    def go_on_with_the_kernel(self) -> None:
+        plan = Plan.from_dict(self.options["plan"]) if self.options["plan"] else _last_install()[1]
+        if plan:
+            self.kernel = plan.kernel if plan.old_kernel else None
+            self._reach(self.options["state"], plan)
+
     def install(self) -> None:
         if self.options["plan"]:
             self._move(Plan.from_dict(self.options["plan"]))
             return
         target = parse_request(self.options["version"])
         progress, last, verified = _last_install()
-        if last and progress and progress.unfinished:
+        on_trial = (
+            last and progress and last.old_kernel and not progress.rolled_back and progress.kernel_stage != "accepted"
+        )
+        if last and progress and (progress.unfinished or on_trial):
             self._require_same_target(last, target)
             self._install(last)
             return
@@ -74,9 +92,14 @@ class _Call:
             return
         plan = Plan.from_dict(self.result["plan"])
         self.driver = plan.driver
-        if plan.transaction.packages:
+        if plan.transaction.packages or plan.old_kernel:
             self._install(plan)
-        elif last and progress and last.driver == plan.driver and not (verified or progress.rolled_back):
+        elif (
+            last
+            and progress
+            and last.driver == plan.driver
+            and not (verified or progress.rolled_back or last.old_kernel)
+        ):
             # The packages are there, but their holds and the module were never confirmed.
             self._install(replace(last, kernel=plan.kernel))
 
@@ -103,7 +126,7 @@ class _Call:
         self.result.update(passed=False, findings=[*self.result["findings"], finding.to_dict()])
 
     def needs_reboot(self) -> bool:
-        if self.moved:
+        if self.moved or self.kernel not in (None, boot.running_kernel()):
             return True
         node = host.read_host()
         if not node.loaded:
@@ -117,6 +140,8 @@ class _Call:
         self._move(plan)
         if self.result["passed"]:
             self._keep(plan, verified=True)
+        if self.result["passed"] and plan.old_kernel and boot.running_kernel() != plan.kernel:
+            self._reach("boot_once", plan)  # the caller only reboots
 
     def _keep(self, plan: Plan, verified: bool) -> None:
         if not self.check_mode:
@@ -127,6 +152,7 @@ class _Call:
         forwards = self.options["state"] == "installed"
         transaction = plan.transaction if forwards else plan.transaction.reversed()
         self.driver = plan.driver if forwards else plan.previous
+        self.kernel = plan.old_kernel and (plan.kernel if forwards else plan.old_kernel)
         self.moved = self._reach(self.options["state"], plan)
         changes = transaction.changes() if self.moved else []
         self.result.update(version=self.driver.version if self.driver else None, changes=changes)
@@ -158,11 +184,15 @@ class _Call:
     def _require_same_target(self, plan: Plan, target: str) -> None:
         """A plan made from half of a driver would have no working way back."""
         begun, kinds = plan.driver, () if target == PREVIOUS else ("source", "flavour", "modules")
-        if not _leads_to(plan, target) or any(self.options[k] not in (None, getattr(begun, k)) for k in kinds):
+        fitting = (kernels.LATEST, plan.kernel) if plan.old_kernel else (None, "", kernels.LATEST, plan.kernel)
+        other_kernel = target != PREVIOUS and self.options["kernel"] not in fitting
+        other_kind = any(self.options[k] not in (None, getattr(begun, k)) for k in kinds)
+        if other_kernel or other_kind or not _leads_to(plan, target):
+            with_kernel = f" and kernel {plan.kernel}" if plan.old_kernel else ""
             raise Refusal(
                 "packages_broken",
-                f"The change to driver {begun.version} ({begun.kind}) is unfinished.",
-                "Install that one again, or roll it back first.",
+                f"The change to driver {begun.version} ({begun.kind}){with_kernel} is unfinished.",
+                f"Install that one again{', accept it' * bool(with_kernel)}, or roll it back first.",
             )
 
 

@@ -35,13 +35,18 @@ class Dependent:
         return f"{self.name}/{self.version}"
 
 
+def installed(kernel: str) -> list[Dependent]:
+    """All but the driver. DKMS marks each with a link, NAME/kernel-KERNEL-ARCH, to VERSION/KERNEL/ARCH."""
+    links = host.ROOT.glob(f"var/lib/dkms/*/kernel-{kernel}-*")
+    modules = {Dependent(link.parent.name, link.resolve().parent.parent.name) for link in links}
+    return sorted((module for module in modules if not _DRIVER_ITSELF.fullmatch(str(module))), key=str)
+
+
 def find(commands: Commands, names: Names, kernels: Iterable[str]) -> list[Dependent]:
-    """DKMS marks what it has installed with a link, NAME/kernel-KERNEL-ARCH, to VERSION/KERNEL/ARCH."""
     found = set()
     for kernel in set(kernels):
-        for link in host.ROOT.glob(f"var/lib/dkms/*/kernel-{kernel}-*"):
-            module = Dependent(link.parent.name, link.resolve().parent.parent.name)
-            files = [] if _DRIVER_ITSELF.fullmatch(str(module)) else module.files(kernel)
+        for module in installed(kernel):
+            files = module.files(kernel)
             if files and (module.name in names.dependents or any(_uses_driver(commands, file) for file in files)):
                 found.add(module)
     return sorted(found, key=str)
@@ -57,7 +62,7 @@ def source_findings(modules: Iterable[Dependent]) -> Iterator[Finding]:
         yield Finding(
             "dependent_source_missing",
             "fail",
-            f"{listing(lost)} must be rebuilt for another driver, but /usr/src has no source for that.",
+            f"{listing(lost)} must be rebuilt, but /usr/src has no source for that.",
             "Install the module's package again, or take it out with `dkms remove`.",
         )
 

@@ -28,7 +28,10 @@ _OFFLINE = ("--disablerepo=*", _PAST_EXCLUDES)
 _RESTRICTION = re.compile(r"^(?:exclude|excludepkgs|includepkgs|priority)\s*=.*(?:\n[ \t].*)*", re.MULTILINE)
 _USUAL_PRIORITY = 99
 _ABOVE_APT_S_SCALE = 1_000_000  # like apt's priorities over 1000, dnf's win over any version
-_EXACTLY = ("--setopt=install_weak_deps=0", "--setopt=clean_requirements_on_remove=0", "--setopt=strict=1")
+_EXACTLY = (
+    *("--setopt=install_weak_deps=0", "--setopt=clean_requirements_on_remove=0", "--setopt=strict=1"),
+    "--setopt=installonly_limit=0",  # or a new kernel pushes an old one out
+)
 
 
 class Dnf(Manager):
@@ -84,7 +87,7 @@ class Dnf(Manager):
             for offer in self._offers
         ]
 
-    def offers(self, is_wanted: Callable[[str], object]) -> list[Package]:
+    def offers(self, is_wanted: Callable[[str], object], kernel: str = "") -> list[Package]:
         return [package for package in self._offers if is_wanted(package.name)]
 
     def solve(self, selection: Selection) -> Transaction:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Sequence
 
 from .. import storage
-from . import copies, names
+from . import boot, copies, grub, names
 from .driver import fill
 from .model import Package, Refusal, labels, listing
 from .plan import Plan
@@ -33,29 +33,36 @@ def kept() -> Generation | None:
 
 
 def newly_installed(installed: Sequence[Package]) -> Generation | None:
-    """The last install, if it changed packages and still stands."""
+    """The last install, if it changed packages or the kernel, and still stands."""
     progress = Progress.load()
     plan = progress.recorded_plan() if progress and not (progress.unfinished or progress.rolled_back) else None
-    if progress and plan and plan.transaction.packages and plan.transaction.is_done(installed):
-        return Generation(plan, progress.stream)
-    return None
+    if not (progress and plan and plan.transaction.is_done(installed)):
+        return None
+    has_changed = progress.kernel_stage == "accepted" if plan.old_kernel else plan.transaction.packages
+    return Generation(plan, progress.stream) if has_changed else None
 
 
 def way_back(manager: str, installed: Sequence[Package], kernel: str) -> Plan:
-    """From what is installed to what was there before the kept change. It changes nothing if the node is there."""
+    """From what is installed to what was there before the kept change. It changes nothing if the node is there.
+
+    `kernel` is the one that would boot. A kernel that the change brought stays installed until the node has left it.
+    """
     generation = kept()
     if not generation:
         raise Refusal("no_previous", "The node keeps no accepted change of its packages to go back from.", _INSTEAD)
-    change = generation.plan
+    change = generation.plan if generation.plan.goes_back else generation.plan.without_kernel_packages()
     if change.goes_back:
         plan = change
     elif change.previous:
         plan = replace(change.reversed(change.previous), stream=generation.stream, goes_back=True)
     else:
         raise Refusal("no_previous", f"The node had no driver before {change.driver.version}.", _INSTEAD)
-    plan, known = replace(plan, kernel=kernel), names.sources(manager, plan.names)[plan.driver.source]
+    kernel, left = _kernels(change, kernel)
+    plan = replace(plan, kernel=kernel, old_kernel=left, loaded_modules=())
+    known = names.sources(manager, plan.names)[plan.driver.source]
     if not plan.differences(installed, known, done=True):
-        return Plan(plan.driver, plan.driver, kernel, plan.names, plan.members_afterwards(known), goes_back=True)
+        there = Plan(plan.driver, plan.driver, kernel, plan.names, plan.members_afterwards(known), goes_back=True)
+        return replace(there, old_kernel=left, kernel_packages=plan.kernel_packages)
     if differing := change.differences(installed, known, done=True):
         pending = newly_installed(installed)
         raise Refusal(
@@ -71,3 +78,20 @@ def way_back(manager: str, installed: Sequence[Package], kernel: str) -> Plan:
         message = f"The kept packages of driver {plan.driver.version} have no module for kernel {kernel}."
         raise Refusal("previous_outdated", message, _INSTEAD)
     return plan
+
+
+def _kernels(change: Plan, coming: str) -> tuple[str, str | None]:
+    """The kernel to go back to, and the one to leave for it."""
+    running = boot.running_kernel()
+    if change.goes_back or not change.old_kernel:
+        return coming, None
+    if running not in (change.kernel, change.old_kernel):
+        problem = f"the node has moved on to kernel {running}"
+    elif change.old_kernel not in grub.images():
+        problem = f"kernel {change.old_kernel} has been removed"
+    elif running == change.old_kernel != coming:
+        problem = f"the node has been booted into {running}, and its default is {coming}"
+    else:
+        return change.old_kernel, running if running != change.old_kernel else None
+    action = "Run an update to the driver and the kernel that you want instead."
+    raise Refusal("previous_outdated", f"Since kernel {change.kernel} was accepted, {problem}.", action)

@@ -55,8 +55,8 @@ class Manager(abc.ABC):
     def _fetch_indexes(self) -> str | None: ...
 
     @abc.abstractmethod
-    def offers(self, is_wanted: Callable[[str], object]) -> list[Package]:
-        """Every version in the repositories of the packages with a wanted name."""
+    def offers(self, is_wanted: Callable[[str], object], kernel: str = "") -> list[Package]:
+        """Every version in the repositories of the packages with a wanted name. `kernel` is one that is to come."""
 
     @abc.abstractmethod
     def solve(self, selection: Selection) -> Transaction: ...
@@ -108,6 +108,9 @@ class Manager(abc.ABC):
         return set()
 
     def mark_automatic(self, labels: set[str]) -> None:  # noqa: B027
+        pass
+
+    def mark_manual(self, labels: set[str]) -> None:  # noqa: B027
         pass
 
     def stream(self) -> str | None:

@@ -10,6 +10,7 @@ from ..findings import Finding
 
 RELEASE = r"[3-9]\d\d\.\d{2,3}(?:\.\d{2,3})?"
 _FOREIGN_ARCHITECTURES = ("i386", "i686", "armhf")
+_INSTALLED_BESIDE = re.compile(r"kernel(-64k|-rt|-uek|-debug)*(-core|-devel|-modules(-\w+)?|-uki-virt)?")
 
 
 class Refusal(Exception):
@@ -35,12 +36,19 @@ class Package:
     left_out: str = field(default="", compare=False)  # why the site's settings keep it from being installed
 
     @property
+    def is_installed_beside(self) -> bool:
+        """EL's kernels share their packages' names, and dnf keeps several versions of those."""
+        return bool(_INSTALLED_BESIDE.fullmatch(self.name))
+
+    @property
     def label(self) -> str:
         """Installing a package replaces the one with the same label."""
+        if self.is_installed_beside:
+            return f"{self.name}-{self.version}"
         return f"{self.name}:{self.arch}" if self.arch in _FOREIGN_ARCHITECTURES else self.name
 
     def __str__(self) -> str:
-        return f"{self.label} {self.version}"
+        return f"{self.name if self.is_installed_beside else self.label} {self.version}"
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,9 @@ class Plan:
     checksums: dict[Package, str] = field(default_factory=dict)
     stream: str | None = None
     goes_back: bool = False  # to what the node had before its last accepted change
+    old_kernel: str | None = None  # the one that the node leaves for `kernel`, if that was asked for
+    kernel_packages: frozenset[Package] = frozenset()  # what the newer kernel brings, or brought, by itself
+    loaded_modules: tuple[str, ...] = ()  # those that `kernel` must have, besides the driver
 
     @property
     def can_roll_back(self) -> bool:
@@ -35,7 +38,14 @@ class Plan:
     @property
     def identity(self) -> str:
         """The same for two plans that make the same change."""
-        return fingerprint([asdict(self.driver), self.transaction.changes()])
+        kernels = [self.old_kernel, self.kernel] if self.old_kernel else []
+        return fingerprint([asdict(self.driver), self.transaction.changes(), *kernels])
+
+    def without_kernel_packages(self) -> Plan:
+        """They fit either driver, so they can stay while the rest goes back."""
+        apart, whole = labels(self.kernel_packages), self.transaction
+        sides = (frozenset(p for p in side if p.label not in apart) for side in (whole.incoming, whole.outgoing))
+        return replace(self, transaction=Transaction(*sides))
 
     def reversed(self, previous: Driver) -> Plan:
         """Whatever the change brought counts among the members, since all of it must leave again."""
@@ -72,6 +82,9 @@ class Plan:
             "incoming": lines(self.transaction.incoming),
             "stream": self.stream,
             "goes_back": self.goes_back,
+            "old_kernel": self.old_kernel,
+            "kernel_packages": lines(self.kernel_packages),
+            "loaded_modules": list(self.loaded_modules),
         }
 
     @classmethod
@@ -99,6 +112,9 @@ class Plan:
                 checksums,
                 _word(record["stream"]) if record["stream"] else None,
                 record.get("goes_back") is True,
+                _word(record["old_kernel"]) if record.get("old_kernel") else None,
+                packages("kernel_packages") if "kernel_packages" in record else frozenset(),
+                tuple(map(_word, record.get("loaded_modules", ()))),
             )
         except (KeyError, TypeError, IndexError, AttributeError) as error:
             raise ValueError(f"plan: it is not as state=prepared returned it ({error!r}).") from error

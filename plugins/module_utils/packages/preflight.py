@@ -38,13 +38,13 @@ def build_findings(commands: Commands, driver: Driver, kernel: str, names: Names
         return
     built = "the module" if driver.modules == "dkms" else listing(others)
     if not Path(f"/lib/modules/{kernel}/build/Makefile").exists():
-        yield Finding(
-            "headers_missing",
-            "fail",
-            f"DKMS cannot build {built}: the headers of kernel {kernel} are not installed.",
-            f"Install linux-headers-{kernel} or kernel-devel-{kernel}.",
-        )
+        yield headers_missing(built, kernel)
     yield from signing.key_findings(commands)
+
+
+def headers_missing(built: str, kernel: str) -> Finding:
+    message = f"DKMS cannot build {built}: the headers of kernel {kernel} are not installed."
+    return Finding("headers_missing", "fail", message, f"Install linux-headers-{kernel} or kernel-devel-{kernel}.")
 
 
 def unfinished_work(installed: Sequence[Package], names: Names) -> Iterator[Finding]:

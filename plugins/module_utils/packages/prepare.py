@@ -10,11 +10,26 @@ from typing import Any, Iterable, Iterator, Sequence
 from .. import storage
 from ..findings import Finding, Severity, passed
 from ..versions import is_branch, parse_target, satisfies
-from . import boot, copies, generation, hardware, names, nvml_link, origins, preflight, survey
+from . import (
+    boot,
+    bootloader,
+    copies,
+    extra_modules,
+    generation,
+    hardware,
+    kernel_plan,
+    kernels,
+    names,
+    nvml_link,
+    origins,
+    preflight,
+    survey,
+    trial,
+)
 from .driver import Driver, candidate_names, fill, in_family, installed_driver
 from .model import Package, Refusal, Transaction, labels, listing
 from .plan import Plan, fingerprint
-from .selection import Selector, excluded, why_left_out
+from .selection import Selection, Selector, excluded, why_left_out
 from .system import System
 
 _LAST_PLAN = copies.FOLDER / "prepared.json"
@@ -26,6 +41,7 @@ _MODULE_CONTENT = re.compile(r"(/dkms\.conf|/nvidia[^/\n]*\.(ko|o)(\.\w+)?)$", r
 @dataclass(frozen=True)
 class Request:
     target: str
+    kernel: str | None = None
     resolved: dict[str, object] = field(default_factory=dict)
     source: str | None = None
     flavour: str | None = None
@@ -51,6 +67,7 @@ class Preparation:
         self.system, self.request, self.result, self.findings = system, request, result, findings
         self.manager, self.commands = system.manager, system.manager.commands
         self.sources = names.sources(self.manager.name, request.names)
+        self.old_kernel: str | None = None  # the running one, if another is asked for
 
     def run(self) -> None:
         try:
@@ -83,8 +100,31 @@ class Preparation:
         if key in self.request.resolved and (is_branch(version) or not satisfies(version, self.request.target)):
             raise ValueError(f"resolved: {version} for {key} is not a full version of {self.request.target}.")
         self.result.update(resolution_key=key, version=None if is_branch(version) else version)
-        kernel = boot.next_kernel(self.commands)
+        kernel = self._asked_kernel(self.request.kernel, installed) if self.request.kernel else None
+        kernel = kernel or boot.next_kernel(self.commands)
         return Selector(self.sources, installed, current, replace(wanted, version=version), kernel, hardware.fabric())
+
+    def _asked_kernel(self, asked: str, installed: Sequence[Package]) -> str:
+        running = boot.running_kernel()
+        key = f"{self.system.name}/kernel/{kernels.line_of(running)}/{asked}"
+        release = kernels.parse_kernel(self.request.resolved.get(key, asked))
+        if key in self.request.resolved and (release == kernels.LATEST or asked not in (kernels.LATEST, release)):
+            raise ValueError(f"resolved: {release} for {key} is not a release of the kernel {asked}.")
+        if release == kernels.LATEST:
+            release = kernel_plan.latest(self.manager, running, installed)
+        self._note_kernel(release, key)
+        return release
+
+    def _note_kernel(self, release: str, key: str) -> None:
+        running = boot.running_kernel()
+        self.result["kernel"] = {"from": running, "to": release, "resolution_key": key}
+        self.old_kernel = running if release != running else None
+
+    def _boot_findings(self, kernel: str) -> list[Finding]:
+        if self.old_kernel:
+            return bootloader.findings(self.commands, kernel)
+        allowed = self.request.allow_kernel_change and not self.result["kernel"]  # no other than the one asked for
+        return list(preflight.kernel_findings(boot.next_kernel(self.commands), allowed))
 
     def _wanted(self, current: Driver | None) -> Driver:
         request = self.request
@@ -99,8 +139,8 @@ class Preparation:
         return Driver(request.target, source, request.flavour or flavour, request.modules or modules)
 
     def _plan(self, selector: Selector) -> Plan:
-        objections = list(preflight.kernel_findings(selector.kernel, self.request.allow_kernel_change))
-        if selector.is_done() and all(package.settled for package in selector.members):
+        objections = self._boot_findings(selector.kernel)
+        if not self.old_kernel and selector.is_done() and all(package.settled for package in selector.members):
             self.result["can_roll_back"] = True
             self._report(objections)
             return self._bare_plan(selector)
@@ -109,14 +149,21 @@ class Preparation:
         if plan:
             self.result["changes"] = plan.transaction.changes()
         else:
-            selector, offers = self._resolve(selector)
-            plan = self._bare_plan(selector) if selector.is_done() else self._solve(selector, offers)
+            with_kernel = self._kernel_packages(selector)
+            selector, offers = (selector, []) if selector.is_done() else self._resolve(selector)
+            is_done = selector.is_done() and not with_kernel
+            plan = self._bare_plan(selector) if is_done else self._solve(selector, offers, with_kernel)
         return self._finish(plan)
+
+    def _kernel_packages(self, selector: Selector) -> list[Package]:
+        if not self.old_kernel:
+            return []
+        return kernel_plan.packages(self.manager, self.old_kernel, selector.kernel, selector.installed, selector.names)
 
     def _node_findings(self, wanted: Driver, kernel: str, installed: Sequence[Package]) -> Iterator[Finding]:
         known = self.sources[wanted.source]
         yield from hardware.support_findings(wanted, hardware.gpu_ids())
-        yield from preflight.build_findings(self.commands, wanted, kernel, known)
+        yield from preflight.build_findings(self.commands, wanted, self.old_kernel or kernel, known)
         yield from preflight.unfinished_work(installed, known)
 
     def _plan_way_back(self) -> Plan:
@@ -125,11 +172,19 @@ class Preparation:
         plan = generation.way_back(self.manager.name, installed, boot.next_kernel(self.commands))
         self.sources = names.sources(self.manager.name, plan.names)
         self._note_installed(installed)
+        kept = generation.kept()
+        if kept and kept.plan.old_kernel and (plan.old_kernel or plan.kernel == boot.running_kernel()):
+            self._note_kernel(plan.kernel, f"{self.system.name}/kernel/{generation.PREVIOUS}")
+        if plan.old_kernel:
+            headers = trial.spare_headers(self.manager, plan, plan.old_kernel, sorted(plan.transaction.incoming))
+            plan = replace(
+                plan, transaction=replace(plan.transaction, outgoing=plan.transaction.outgoing.union(headers))
+            )
         driver, transaction = plan.driver, plan.transaction
         self.result.update(
             resolution_key=self._resolution_key(driver), version=driver.version, changes=transaction.changes()
         )
-        self._report(preflight.kernel_findings(plan.kernel, self.request.allow_kernel_change))
+        self._report(self._boot_findings(plan.kernel))
         if not transaction.packages:
             return self._finish(plan)
         if bad := copies.spoiled(self.manager, transaction.incoming, plan.checksums):
@@ -151,11 +206,12 @@ class Preparation:
         return self._finish(plan)
 
     def _bare_plan(self, selector: Selector) -> Plan:
-        return Plan(selector.wanted, selector.current, selector.kernel, self.request.names, frozenset(selector.members))
+        plan = Plan(selector.wanted, selector.current, selector.kernel, self.request.names, frozenset(selector.members))
+        return replace(plan, old_kernel=self.old_kernel)
 
     def _resolve(self, selector: Selector) -> tuple[Selector, list[Package]]:
         trouble = self.manager.refresh()
-        offers = self.manager.offers(candidate_names(selector.names).search)
+        offers = self.manager.offers(candidate_names(selector.names).search, selector.kernel)
         offers = origins.ranked(offers, selector.installed, selector.members)
         if trouble:
             self.findings.append(
@@ -175,12 +231,14 @@ class Preparation:
             self.findings.append(Finding("versions_left_out", "warn", message, "None, if that is meant."))
         return selector, offers
 
-    def _solve(self, selector: Selector, offers: list[Package]) -> Plan:
-        solved = self.manager.solve(selector.select(offers))
+    def _solve(self, selector: Selector, offers: list[Package], with_kernel: list[Package]) -> Plan:
+        selection = Selection([], [], []) if selector.is_done() else selector.select(offers)
+        solved = self.manager.solve(replace(selection, install=[*selection.install, *with_kernel]))
         self.result["changes"] = solved.changes()
         involved = {package.name for package in solved.packages}
         # Of one build in several repositories, the copy that the site prefers.
-        builds = sorted(self.manager.offers(involved.__contains__), key=lambda p: (not p.left_out, p.priority))
+        builds = self.manager.offers(involved.__contains__, selector.kernel)
+        builds.sort(key=lambda p: (not p.left_out, p.priority))
         offered = {package: package for package in builds}
         allowed = {package for package in offers if not package.left_out}
         unwanted = solved.incoming - allowed
@@ -192,11 +250,16 @@ class Preparation:
         if current and current.flavour != selector.wanted.flavour and keeps_module_package:
             raise survey.unclear_flavour(current, "Rebuild the module, or remove it if no package owns it.")
         held = preflight.foreign_holds(self.manager, transaction, selector.names)
+        brought = labels(self.manager.solve(Selection(with_kernel, [], [])).incoming) if with_kernel else set()
+        apart = frozenset(p for p in transaction.incoming if p.label in brought and not in_family(p, selector.names))
+        asked_for = {package for package in apart if kernels.is_of(package, selector.kernel)}
+        unasked = replace(transaction, incoming=transaction.incoming - asked_for)
         self._report(
-            preflight.transaction_findings(transaction, held, selector.wanted, self.sources),
+            preflight.transaction_findings(unasked, held, selector.wanted, self.sources),
             preflight.space_findings(self._space_needed(selector, transaction, offered)),
         )
-        plan = replace(self._bare_plan(selector), transaction=transaction, stream=self._stream(selector))
+        plan = replace(self._bare_plan(selector), transaction=transaction, kernel_packages=apart)
+        plan = replace(plan, stream=self._stream(selector))
         if self.request.check_mode:
             gone = set(copies.lacking(self.manager, transaction.outgoing)).difference(offered)
             obtainable = transaction.packages - (set() if self.manager.can_recover else gone)
@@ -253,6 +316,9 @@ class Preparation:
             )
 
     def _finish(self, plan: Plan) -> Plan:
+        if old := plan.old_kernel:
+            plan = replace(plan, loaded_modules=tuple(extra_modules.loaded(old)))
+            self._report(kernel_plan.findings(self.manager, plan, old, self.manager.installed()))
         self.result["can_roll_back"] = plan.can_roll_back
         if not plan.can_roll_back:
             lost = (self.manager.file_name(p) for p in plan.transaction.outgoing.difference(plan.checksums))
@@ -268,6 +334,7 @@ class Preparation:
         packages = sorted(map(str, selector.installed))
         holds = sorted(self.manager.holds(selector.installed))
         node = [selector.kernel, selector.fabric, self.request.names, packages, holds]
+        node += [self.old_kernel] if self.old_kernel else []
         return fingerprint([asdict(selector.wanted), *node, *self.manager.restrictions()])
 
     def _recall(self, selector: Selector) -> Plan | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from .. import storage
 from . import copies
@@ -28,11 +28,19 @@ class Progress:
     whole_plan: dict[str, Any] | None = None
     dependents: list[list[str]] = field(default_factory=list)  # DKMS's name and version of each
     dependents_stale: bool = False  # the driver has changed since they were built
+    kernel_stage: Literal["", "ready", "accepted"] = ""  # ready: it has its modules, and may be booted
+    loaded_modules: list[str] = field(default_factory=list)
+    kernel_automatic: list[str] = field(default_factory=list)  # the old kernel's packages, which autoremove could take
 
     @classmethod
     def load(cls) -> Progress | None:
         record = storage.load(_FILE, _FORMAT)
         return cls(**record) if record else None
+
+    @classmethod
+    def of(cls, plan: Plan) -> Progress | None:
+        progress = cls.load()
+        return progress if progress and progress.plan == plan.identity else None
 
     def recorded_plan(self) -> Plan | None:
         """Earlier releases kept only its identity here, and the plan itself in a file beside this one."""

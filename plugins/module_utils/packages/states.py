@@ -1,4 +1,4 @@
-"""The four states of the driver_packages module. A wrong call raises ValueError; all else becomes a finding."""
+"""The states of the driver_packages module. A wrong call raises ValueError; all else becomes a finding."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterator
 
 from .. import storage
 from ..findings import Finding, passed
-from . import copies, generation, system
+from . import copies, generation, kernels, system, trial
 from .commands import Commands
 from .model import Refusal
 from .plan import Plan
@@ -21,7 +21,7 @@ from .transact import Mover
 
 _SCRATCH = storage.NODE_FOLDER / "scratch"
 _REQUEST_OPTIONS = ("resolved", "source", "flavour", "modules", "names", "allow_kernel_change", "allow_no_rollback")
-_NOTHING_KNOWN = dict.fromkeys(("resolution_key", "version", "installed_version", "plan"))
+_NOTHING_KNOWN = dict.fromkeys(("resolution_key", "version", "installed_version", "kernel", "plan"))
 
 
 def reach(options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
@@ -56,12 +56,17 @@ def _work(
     """Check the options before anything is touched."""
     if options["state"] == "prepared":
         given = {name: options[name] for name in _REQUEST_OPTIONS if options[name]}
-        request = Request(parse_request(options["version"]), check_mode=check_mode, **given)
+        kernel = kernels.parse_kernel(options["kernel"]) if options["kernel"] else None
+        request = Request(parse_request(options["version"]), kernel, check_mode=check_mode, **given)
         result.update(_NOTHING_KNOWN, changes=[], can_roll_back=False)
         return lambda node: Preparation(node, request, result, findings).run()
     if options["state"] == "cleaned":
         return lambda node: _clean(node, check_mode, findings)
     plan = Plan.from_dict(options["plan"])
+    if options["state"] == "boot_once":
+        return lambda node: trial.boot_once(node.manager, plan, check_mode)
+    if options["state"] == "accepted":
+        return lambda node: findings.extend(trial.accept(node.manager, plan, check_mode))
 
     def move(node: system.System) -> None:
         mover = Mover(node.manager, plan, findings)
@@ -104,14 +109,20 @@ def _clean(node: system.System, check_mode: bool, findings: list[Finding]) -> No
         message = "A package transaction is unfinished, so its copies were kept."
         findings.append(Finding("copies_kept", "warn", message, "Run the update again."))
         return
-    installed = node.manager.installed()
-    accepted = generation.newly_installed(installed)
+    plan = progress.recorded_plan() if progress else None
+    if progress and plan and (reason := trial.why_open(progress, plan)):
+        findings.append(reason)
+        return
+    accepted = generation.newly_installed(node.manager.installed())
     if accepted and not check_mode:
         accepted.save()
+    if progress and plan and not check_mode:
+        findings += trial.remove_abandoned(node.manager, progress, plan)
+    installed = node.manager.installed()
     kept = accepted or generation.kept()
     needed = [*installed, *(kept.plan.transaction.packages if kept else ())]
     unneeded = [path for path in copies.others(node.manager, needed) if path != generation.FILE]
-    node.manager.commands.changed = bool(unneeded)
+    node.manager.commands.changed |= bool(unneeded)
     for path in [] if check_mode else unneeded:
         if path.is_dir():
             shutil.rmtree(path)

@@ -120,7 +120,11 @@ def ensure_module(commands: Commands, driver: Driver, names: Names, kernel: str)
         require_signed(modules)
 
 
-def ensure_initramfs(commands: Commands, driver: Driver, names: Names, kernel: str) -> None:
+def has_initramfs(kernel: str) -> bool:
+    return any(Path(tool.image.format(kernel=kernel)).exists() for tool in _INITRAMFS_TOOLS)
+
+
+def ensure_initramfs(commands: Commands, driver: Driver, names: Names, kernel: str, outdated: bool = False) -> None:
     file_names = fill(names.module_files, driver.version, kernel)
     present = [tool for tool in _INITRAMFS_TOOLS if Path(tool.image.format(kernel=kernel)).exists()]
     if not present:
@@ -128,7 +132,7 @@ def ensure_initramfs(commands: Commands, driver: Driver, names: Names, kernel: s
     tool = next((tool for tool in present if commands.has(tool.unpack[0])), present[0])
     image = tool.image.format(kernel=kernel)
     unpack, rebuild = ([w.format(kernel=kernel, image=image) for w in argv] for argv in (tool.unpack, tool.rebuild))
-    if not _strangers(_packed_modules(commands, unpack, file_names), driver):
+    if not outdated and not _strangers(_packed_modules(commands, unpack, file_names), driver):
         return
     commands.change(*rebuild)
     if strangers := _strangers(_packed_modules(commands, unpack, file_names), driver):

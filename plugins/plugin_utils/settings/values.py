@@ -10,7 +10,9 @@ from typing import Any, Callable, Mapping
 from ansible.module_utils.parsing.convert_bool import boolean
 
 from ...module_utils.gate.arguments import parse_devices
+from ...module_utils.packages.kernels import parse_kernel
 from ...module_utils.rollout.feature import parse_pattern
+from ...module_utils.rollout.model import PREVIOUS
 from ...module_utils.slurm.hostlist import expand
 from ...module_utils.versions import parse_target
 from .durations import parse_duration
@@ -156,9 +158,17 @@ def _task_file(value: object) -> str:
     return file
 
 
+def _version(value: object) -> str:
+    if str(value).strip().lower() == PREVIOUS:
+        raise ValueError(f"{value!r} is not a version. To take nodes back to what they ran before, run rollback.yml.")
+    return parse_target(value)
+
+
 _BY_TYPE: dict[str, Callable[[Any], Any]] = {"bool": _yes_or_no, "int": _count, "str": as_text, "dict": as_mapping}
 _BY_KEY: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("version", "expected_version"), parse_target),
+    "version": _version,
+    "expected_version": parse_target,
+    "kernel": parse_kernel,
     **dict.fromkeys(("window_start", "window_end"), parse_moment),
     **dict.fromkeys(("max_unavailable", "max_reserved"), _budget),
     "max_failures": functools.partial(_budget, least=0),

@@ -35,7 +35,7 @@ ROLE_ONLY = (
 _TWINS = {
     "slurm_eager_state": "driver_update_eager",
     "slurm_eager_conf": "driver_update_slurm_conf",
-    **{f"nvidia_driver_{key}": f"driver_update_{key}" for key in ("version", "source", "flavour", "modules")},
+    **{f"nvidia_driver_{key}": f"driver_update_{key}" for key in ("version", "kernel", "source", "flavour", "modules")},
 }
 # They may change without making a preflight stale.
 _PER_RUN = ("reset", "wait", "nodes", "slurm_name", "hardware_changed", "window_start", "window_end")
@@ -88,6 +88,8 @@ def read_setting(name: str, value: object) -> Any:
     role = next((role for role in ("driver_update", *LONE_ROLES) if name in role_options(role)), None)
     if not role:
         raise SettingsError(f"{name} is not a variable of ours.")
+    if name == "nvidia_driver_version" and unwrapped(value) == PREVIOUS:  # the playbooks have rollback.yml for that
+        return PREVIOUS
     try:
         return read_value(_key(name), role_options(role)[name], unwrapped(value))
     except ValueError as error:

@@ -6,15 +6,20 @@ argument_specs:
       nvidia_driver_state:
         type: str
         default: installed
-        choices: [prepared, installed, rolled_back, cleaned]
+        choices: [prepared, installed, accepted, rolled_back, cleaned]
         description: >-
-          `prepared` only downloads. `installed` prepares and installs. `rolled_back` undoes the last install.
-          `cleaned` accepts it, and removes the copies of older changes.
+          `prepared` only downloads. `installed` prepares and installs. `accepted` makes a new kernel the default, once
+          it runs. `rolled_back` undoes the last install. `cleaned` ends it, and removes the copies of older changes.
       nvidia_driver_version:
         type: raw
         description: >-
-          Required to prepare or install: a branch (`"580"`) or a full version, in quotes. If it is set for a rollback,
-          only an install of this version is undone.
+          Required to prepare or install: a branch (`"580"`) or a full version, in quotes; or `previous`, for what the
+          node had before its last cleaned install. If it is set for a rollback, only an install of this version is undone.
+      nvidia_driver_kernel:
+        type: str
+        description: >-
+          A kernel to install with the driver: a release as `uname -r` prints it, or `latest`. Only the next boot starts
+          it, until the state `accepted`. By default the kernel never changes.
       nvidia_driver_resolved:
         type: dict
         default: {}

@@ -9,6 +9,7 @@
   gpufleet.driver.driver_packages:
     state: "{{ nvidia_driver_state }}"
     version: "{{ nvidia_driver_version }}"
+    kernel: "{{ nvidia_driver_kernel or omit }}"
     resolved: "{{ nvidia_driver_resolved }}"
     source: "{{ nvidia_driver_source | default(omit) }}"
     flavour: "{{ nvidia_driver_flavour | default(omit) }}"
