@@ -74,6 +74,7 @@ class Preparation:
             self.manager.require_usable()
             self.manager.wait_until_free()
             self._note_installed(self.manager.installed())
+            trial.require_none_running(self.manager)
             plan = self._plan_way_back() if self.request.target == generation.PREVIOUS else self._plan(self._survey())
         except _Refused:
             return
@@ -123,8 +124,11 @@ class Preparation:
     def _boot_findings(self, kernel: str) -> list[Finding]:
         if self.old_kernel:
             return bootloader.findings(self.commands, kernel)
-        allowed = self.request.allow_kernel_change and not self.result["kernel"]  # no other than the one asked for
-        return list(preflight.kernel_findings(boot.next_kernel(self.commands), allowed))
+        pending = preflight.kernel_findings(boot.next_kernel(self.commands), self.request.allow_kernel_change)
+        if self.result["kernel"]:  # no other than the one that is asked for can be allowed
+            action = "Make the running kernel the boot default, or ask for the other one."
+            return [replace(finding, severity="fail", action=action) for finding in pending]
+        return list(pending)
 
     def _wanted(self, current: Driver | None) -> Driver:
         request = self.request

@@ -43,6 +43,18 @@ def accept(manager: Manager, plan: Plan, check_mode: bool) -> list[Finding]:
     return [] if removable(manager, plan, plan.old_kernel) else findings
 
 
+def require_none_running(manager: Manager) -> None:
+    """A further plan would take a kernel that nobody has accepted for the one to fall back on."""
+    progress = Progress.load()
+    plan = progress.recorded_plan() if progress and progress.kernel_stage == "ready" else None
+    if plan and plan.kernel == boot.running_kernel() != boot.next_kernel(manager.commands):
+        raise Refusal(
+            "kernel_not_accepted",
+            f"The node runs kernel {plan.kernel} on trial, with driver {plan.driver.version}.",
+            "Finish that update by running it again, or roll it back.",
+        )
+
+
 def why_open(progress: Progress, plan: Plan) -> Finding | None:
     """The node's records are needed until it runs the kernel that it is to keep."""
     running = boot.running_kernel()

@@ -56,6 +56,7 @@ def test_a_kernel_is_tried_once_accepted_and_left_again_with_no_repository(node,
     node.must("boot_once", plan=plan)
     boot(node)
     assert codes(node.must("cleaned")) == ["kernel_on_trial"]
+    assert failures(node.call("prepared", version="590", allow_kernel_change=True)) == ["kernel_not_accepted"]
     assert [node.must(step, plan=plan)["changed"] for step in ("accepted", "accepted", "installed")] == [
         True,
         False,
@@ -85,7 +86,14 @@ def test_a_kernel_is_tried_once_accepted_and_left_again_with_no_repository(node,
 def test_a_module_that_does_not_build_and_a_bad_pair_are_rolled_back(node, manager):
     old, new = with_kernels(node, manager)
     before = state(node, manager)
-    plan = node.plan("580", kernel=new)
+    foreseen = node.must("prepared", version="580", kernel=new, check_mode=True)
+    prepared = node.must("prepared", version="580", kernel=new)
+    plan = prepared["plan"]
+    assert (foreseen["changes"], node.must("installed", plan=plan, check_mode=True)["changed"]) == (
+        prepared["changes"],
+        True,
+    )
+    assert state(node, manager) == before
     node.sh(f"touch {SWITCHES}/fail-lustre-{new}")
     assert failures(node.call("installed", plan=plan)) == ["kernel_module_missing"]
     assert failures(node.call("boot_once", plan=plan)) == ["kernel_not_ready"]
