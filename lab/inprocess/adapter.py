@@ -117,6 +117,7 @@ class Controller:
         admitted = yield from self._ask("admit", {"entries": entries})
         roster.admitted(admitted)
         self._run.expected = {name: each["expected"] for name, each in admitted["nodes"].items() if each["todo"]}
+        self._run.warned = [name for name, each in admitted["nodes"].items() if each.get("warning")]
         if not self._check_mode:
             for name in roster.hosts("waiting"):
                 yield from self._before_take(name)

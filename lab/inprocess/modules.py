@@ -129,6 +129,7 @@ def check(machine: Machine, baseline: Result | None, simulated: bool = False, ea
         result["regressed"] |= not finding["preexisting"]
     if "ddp_lazy" in faults and not obstacles:
         cause = {"code": "cause_lazy_loading", "severity": "info", "message": "it passes under EAGER"}
+        result["evidence"]["faults"].append("info cause_lazy_loading")
         result["findings"].append({**cause, "action": "", "gpu": None})
     if all(code == "rate_dropped" for code, _message in failures):  # the fleet may find that to be noise
         machine.record.note("node", "passed", machine.name, "check")

@@ -26,6 +26,7 @@ class Run:
         self.clock, self.controller = clock, controller
         self.told: dict[str, Told] = {}
         self.expected: dict[str, list[int] | None] = {}  # in check mode: when each node's update should start and end
+        self.warned: list[str] = []  # the nodes
         self.stopped: str | None = None  # why the rollout is
         self.error: str | None = None  # what ended the run early
         self.said: list[str] = []  # of trouble with notices

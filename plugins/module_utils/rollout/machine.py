@@ -509,7 +509,7 @@ def _undo(journal: Journal, result: Result, site: Site, now: int) -> Journal:
 def _hold(journal: Journal, result: Result) -> Journal:
     (cause, action), is_old = explain(result), _is_old_fault(journal, result)
     if _needs_eager(journal, result):
-        action = "It works under EAGER: update it, or set driver_update_accept_eager=true to let it serve that way."
+        action = "It works under EAGER. To let it serve that way, set driver_update_accept_eager=true."
     elif journal.purpose == "certify" and result.get("regressed"):
         action = f"{action} If its hardware was changed on purpose, set driver_update_hardware_changed=true."
     if journal.under_eager:

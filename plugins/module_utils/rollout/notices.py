@@ -13,6 +13,7 @@ from typing import Any, Dict, Iterator, Sequence, get_args
 from ..storage import StorageError
 from .context import LEASE_MARGIN, Context
 from .model import Journal, Purpose
+from .rollback import BY_ROLLBACK
 
 Facts = Dict[str, Any]
 HOOK_SECONDS = 60
@@ -122,7 +123,8 @@ def _news(context: Context, notices: Notices, purpose: Purpose, closing: bool) -
         yield _about("node_decided", purpose, [journal.target], members, journal)
     if stopped and stopped != told["stopped"]:
         told["is_open"] = False
-        yield {**_about("stopped", purpose, told["targets"], members), "cause": stopped, "needs_attention": True}
+        about = _about("stopped", purpose, told["targets"], members)
+        yield {**about, "cause": stopped, "needs_attention": stopped != BY_ROLLBACK}
     elif told["is_open"] and closing and not undecided:
         told["is_open"] = False
         unwell = any(_needs_attention(each) for each in members)

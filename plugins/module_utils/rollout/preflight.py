@@ -9,7 +9,7 @@ from typing import Any, Mapping, Sequence
 from ..findings import Finding
 from ..slurm.parse import NodeState
 from ..versions import satisfies
-from . import changes, job_fit, machine, power, select_nodes, site_reservations, slurm_node
+from . import changes, job_fit, machine, power, rollback, select_nodes, site_reservations, slurm_node
 from .context import Context
 from .model import Journal, Verdict
 from .results import Result, explain, failed
@@ -37,6 +37,7 @@ def admit(context: Context, entries: Sequence[Mapping[str, Any]]) -> dict[str, A
     context.store.save_rollout(survey.rollout)
     survey.let_sleep()
     wanted = {answer["name"] for answer in answers.values() if answer["todo"]}
+    accepts_eager = {entry["name"]: entry["settings"]["accept_eager"] for entry in entries}
     turns = survey.turns(wanted) if context.read_only else {}
     for answer in answers.values():
         if answer["todo"]:
@@ -47,6 +48,7 @@ def admit(context: Context, entries: Sequence[Mapping[str, Any]]) -> dict[str, A
                 could_start=survey.could_start(journal.name),
                 changes=[*journal.driver.packages, *journal.other_changes],
                 job_command=journal.job_command,
+                warning=rollback.foreseen_hold(journal, accepts_eager[journal.name]),
             )
     return {"nodes": answers}
 

@@ -9,6 +9,8 @@ from .context import Context, RolloutError
 from .model import Journal, Update, Verdict
 from .survey import Survey
 
+BY_ROLLBACK = "rollback.yml was run"
+
 
 def latest_update(context: Context, journals: Collection[Journal]) -> Update:
     """Raises RolloutError if there is none, or if the operator may have a later one in mind."""
@@ -38,6 +40,13 @@ def nothing_to_take_back(journal: Journal, latest: Update) -> Verdict | None:
     return None
 
 
+def foreseen_hold(journal: Journal, accepts_eager: bool) -> str | None:
+    update = journal.earlier_update if journal.purpose == "rollback" else None
+    if accepts_eager or not update or "info cause_lazy_loading" not in update.baseline.get("faults", ()):
+        return None
+    return f"it needed EAGER on {update.before}, and will be held there unless driver_update_accept_eager=true"
+
+
 def is_in_mid_update(context: Context, journal: Journal) -> bool:
     """It has some of an update and was never accepted, and no run is working on it."""
     is_left = journal.standing in ("taken", "held") and not context.is_another_runs(journal)
@@ -47,5 +56,5 @@ def is_in_mid_update(context: Context, journal: Journal) -> bool:
 def stop_the_update(survey: Survey) -> None:
     """What its canaries proved no longer holds."""
     rollout, ours = survey.rollout, {each.kind for each in survey.journals.values() if each.purpose == "rollback"}
-    rollout.stop("update", rollout.stopped or "rollback.yml was run")
+    rollout.stop("update", rollout.stopped or BY_ROLLBACK)
     rollout.proven_kinds, rollout.soaks = [kind for kind in rollout.proven_kinds if kind in ours], {}

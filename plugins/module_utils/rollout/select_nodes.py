@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Iterable, Literal, Sequence, TypedDict
 
 from .. import times
@@ -118,8 +119,9 @@ def why_not_ours(context: Context, survey: Survey, journal: Journal) -> Verdict 
             return None  # its journey must end properly
         outcome: Outcome = "held" if journal.state == "held" else "skipped"
         action = "Run again once whoever closed it has resumed it."
-        if context.settings.purpose == "certify":
-            action += " If the drain is yours, put the start of its reason in driver_update_adoptable_reasons."
+        start = re.split(r"[^\w/.-]", node.reason)[0]
+        if context.settings.purpose == "certify" and start:
+            action = f"If the drain is yours, add -e driver_update_adoptable_reasons={start} to take it over."
         if node.reason.startswith((slurm_node.REASON_PREFIX, slurm_node.LEFT_AFTER_RESUME)):
             action = "Slurm may have closed it under our old reason. Read slurmctld's log, resume it, and run again."
         elif journal.state == "held" and slurm_node.has_registered_wrongly(node):  # a resume would skip the gate

@@ -15,13 +15,17 @@ GROUPS = {
     "unfinished": "still to finish",
     "unselected": "not selected",
 }
-_AGAIN = "run the same command again to carry on."
+_PLAYBOOKS = {"update": "validate_driver_update.yml", "certify": "certify.yml", "rollback": "rollback.yml"}
+_AGAIN = "run {playbook} again to carry on."
 STATUSES = {
     "not_begun": ("No rollout has begun.", ""),
-    "stopped": ("The rollout is stopped:", "To go on, find the cause, then run with driver_update_reset=true."),
+    "stopped": (
+        "The rollout is stopped:",
+        "To go on, find the cause, then run {playbook} with driver_update_reset=true.",
+    ),
     "running": ("The rollout is running.", f"If the run has been interrupted since, {_AGAIN}"),
     "interrupted": ("A run has not ended, and gives no sign of life.", f"If it was interrupted, {_AGAIN}"),
-    "waiting": ("The rollout is not done, and no run is under way.", f"Wait for the timer, or {_AGAIN}"),
+    "waiting": ("The rollout is not done, and no run is under way.", f"Unless a timer does so, {_AGAIN}"),
     "incomplete": (
         "The rollout has ended, but not on every node.",
         "Deal with the nodes that are left, and run again.",
@@ -85,7 +89,10 @@ def status_line(report: dict[str, Any], with_counts: bool) -> tuple[str, str]:
         headline = "The rollout is done on the nodes that were selected."
     counts = ", ".join(f"{groups[group]:,} {words}" for group, words in GROUPS.items() if groups[group])
     headline = headline.replace("rollout", WORK[report.get("purpose", "update")])
-    whose = "" if report["status"] == "stopped" else "The update stays stopped: "
+    advice = advice.format(playbook=_PLAYBOOKS[report.get("purpose", "update")])
+    if report["status"] == "waiting" and groups["attention"]:
+        advice = f"Deal with the nodes that need attention, since held ones use up the budget. {advice}"
+    whose = "" if report["status"] == "stopped" else "The update is blocked until it is reset: "
     parts = (
         report["stopped"] and f"{whose}{report['stopped'].rstrip('.')}.",
         with_counts and report["status"] != "not_begun" and counts and f"GPU nodes: {counts}.",

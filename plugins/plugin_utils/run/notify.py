@@ -15,6 +15,7 @@ _SECONDS_BETWEEN_PASSES = 20  # nodes may be waiting for the run; the other even
 _MOST_FAILURES_AT_THE_CLOSE = 3
 _SECONDS_BEFORE_A_RETRY = 5
 _NAMES = {"update": "the driver update to {target}", "certify": "the certification", "rollback": "the rollback"}
+_AFTER_A_ROLLBACK = "There is nothing to do. It starts again only with a reset."
 _WITH_EAGER = " with EAGER"
 _DECISIONS = {"held": "is held out of service", "refused": "was refused", "skipped": "was skipped"}
 
@@ -64,9 +65,12 @@ def in_words(event: Facts) -> Facts:
         key: tables.printable(redactor.text(each)) if isinstance(each, str) else each for key, each in event.items()
     }
     if event["kind"] == "stopped":
-        event["action"] = OBSTACLES["stopped"][1]
+        event["action"] = OBSTACLES["stopped"][1] if event["needs_attention"] else _AFTER_A_ROLLBACK
     subject = ("SIMULATED: " if event["simulated"] else "") + _subject(event)
-    counts = ", ".join(f"{count} {outcome.replace('_', ' ')}" for outcome, count in sorted(event["counts"].items()))
+    words = {"updated": "taken back", "rolled_back": "could not go back"} if event["purpose"] == "rollback" else {}
+    counts = ", ".join(
+        f"{count} {words.get(outcome, outcome.replace('_', ' '))}" for outcome, count in sorted(event["counts"].items())
+    )
     # The cause of a node that serves with EAGER says so.
     lead = subject.removesuffix(_WITH_EAGER)
     parts = [

@@ -134,6 +134,9 @@ def admit(task: Task) -> dict[str, Any]:
             findings = [finding for result in entry.get("preflight", {}).values() for finding in result["findings"]]
             task.say_findings(host, findings, ("warn",), advise=True)
     admitted = task.ask("admit", {"entries": entries})
+    task.say_all(
+        (host, f"warning: {each['warning']}") for host, each in admitted["nodes"].items() if each.get("warning")
+    )
     if task.check_mode:
         for host, selection in admitted["nodes"].items():
             roster.members[host].hear(selection)

@@ -85,7 +85,7 @@ def _turn(answer: dict[str, Any]) -> tuple[str, str]:
 
 def _end(waiting: dict[str, dict[str, Any]]) -> str:
     ends = [answer["expected"][1] for answer in waiting.values() if answer["expected"]]
-    last = f"The rollout should end by {clock(max(ends))}." if ends else "No node is expected to start."
+    last = f"The last node should be done by {clock(max(ends))}." if ends else "No node is expected to start."
     if 0 < len(ends) < len(waiting):
         last += f" That leaves out {len(waiting) - len(ends)} with no known start: jobs without a limit, or the window."
     if any(answer.get("has_no_slot") for answer in waiting.values()):

@@ -143,7 +143,7 @@ def _wrong_calls(settings: Mapping[str, Any], typed: set[str], limit: str | None
     playbook = f"{settings['purpose']}.yml"
     for name in sorted(typed & {"driver_update_version", "driver_update_kernel"}):
         if settings["purpose"] != "update":
-            yield f"{playbook} takes no {name}. For a version of your choice, use validate_driver_update.yml."
+            yield f"{playbook} takes no {name}, so leave it out. To install one, use validate_driver_update.yml."
     if settings["hardware_changed"] and not (limit or settings["nodes"]):
         yield "driver_update_hardware_changed is for the nodes that were repaired. Name them with -l."
     if settings["kernel"] and (settings["install_tasks"] or settings["rollback_tasks"]):

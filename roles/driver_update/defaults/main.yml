@@ -21,14 +21,15 @@ driver_update_reset: false
 # Let a node serve with EAGER, in place of holding it, if it passes the whole gate that way.
 driver_update_accept_eager: false
 
-# Do not compare the selected held nodes with what they had before their repair. It needs `-l` or `driver_update_nodes`.
+# Do not compare the selected nodes with the GPUs, links and rates that they had before a repair. It needs `-l` or
+# `driver_update_nodes`.
 driver_update_hardware_changed: false
 
 # For a host that is built differently from others with its GPUs. It is compared only with its own baseline.
 driver_update_unlike_peers: false
 
-# Nodes out of service at once: a count, or a percentage of Slurm's GPU nodes and of each partition. A count may take
-# half of a partition, or the share that it takes of the fleet.
+# Nodes out of service at once: a count, or a percentage of Slurm's GPU nodes and of each partition. A count limits each
+# partition too. With 4 of 100 nodes allowed out, a partition of 6 loses at most 3.
 driver_update_max_unavailable: "10%"
 
 # Nodes reserved at once. A reserved node starts only jobs that end in time.

@@ -32,7 +32,7 @@ argument_specs:
         type: bool
         default: false
         description: >-
-          Do not compare the selected held nodes with what they had before their repair. It needs `-l` or
+          Do not compare the selected nodes with the GPUs, links and rates that they had before a repair. It needs `-l` or
           `driver_update_nodes`.
       driver_update_unlike_peers:
         type: bool
@@ -44,7 +44,7 @@ argument_specs:
         default: 10%
         description: >-
           Nodes out of service at once: a count, or a percentage of Slurm's GPU nodes and of each partition. A count
-          may take half of a partition, or the share that it takes of the fleet.
+          limits each partition too. With 4 of 100 nodes allowed out, a partition of 6 loses at most 3.
       driver_update_max_reserved:
         type: raw
         default: 50%

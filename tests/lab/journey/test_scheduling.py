@@ -12,7 +12,7 @@ def test_a_plan_a_timers_pass_its_status_and_an_abort(cluster):
     lab.slurm(f"scontrol update nodename={C} state=drain reason=fan")
     run = lab.play("--check")
     assert run.rc == 0
-    for text in (f"{OLD_DRIVER} -> {NEW_DRIVER}", "nvidia-dkms", "The rollout should end by", "skipped", "'fan'"):
+    for text in (f"{OLD_DRIVER} -> {NEW_DRIVER}", "nvidia-dkms", "should be done by", "skipped", "'fan'"):
         assert text in run.output
     assert lab.observe().most_out_at_once() == 0
     for host in ("ctl", A):

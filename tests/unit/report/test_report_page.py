@@ -203,7 +203,7 @@ def test_a_live_run_is_no_warning(page, state):
     page.open(state, finished=False)
     assert page.texts("#status.running b") == ["The rollout is running."]
     page.open({**state, "interrupted": True}, finished=False)
-    assert "run the same command again" in page.texts("#status.interrupted")[0]
+    assert "run validate_driver_update.yml again" in page.texts("#status.interrupted")[0]
 
 
 def test_the_address_names_what_is_open_and_back_returns(page, state):

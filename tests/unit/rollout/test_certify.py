@@ -81,7 +81,7 @@ def test_an_update_takes_a_node_that_a_certification_holds(fleet):
 def test_the_operators_own_drain_is_taken_over_only_when_they_say_so(fleet):
     fleet.drain(A, "RMA 4711")
     run = fleet.play("certify")
-    assert (run.outcomes, "driver_update_adoptable_reasons" in run.told[A].action) == (["skipped"], True)
+    assert (run.outcomes, "driver_update_adoptable_reasons=RMA " in run.told[A].action) == (["skipped"], True)
     assert (fleet.play("certify", adoptable_reasons=["RMA"]).outcomes, fleet.in_service(A)) == (["validated"], True)
 
 

@@ -60,6 +60,7 @@ def test_a_fault_that_it_had_on_that_driver_does_not_send_it_forward(fleet, acce
     fleet[A].set_fault("ddp_lazy", "570")
     fleet.play()
     fleet.play("certify")
+    assert fleet.play("rollback", check_mode=True, accept_eager=accept_eager).warned == ([] if accept_eager else [A])
     run = fleet.play("rollback", accept_eager=accept_eager)
     assert (run.outcomes, run.stopped, fleet[A].driver, fleet[A].eager) == ([outcome], None, OLD, accept_eager)
     assert (fleet.play("rollback", accept_eager=True).stopped, fleet.in_service(A)) == (None, True)

@@ -444,5 +444,5 @@ def test_the_status_is_about_the_last_work_and_a_certified_node_is_not_an_update
     assert "The rollout is not done, and no run is under way. GPU nodes: 1 accepted, 1 still to" in controller.status()
     fleet.play("rollback")
     controller.note_run(3, ended=True, purpose="rollback")
-    assert "The rollback is done. The update stays stopped: rollback.yml was run." in controller.status()
+    assert "The rollback is done. The update is blocked until it is reset: rollback.yml was run." in controller.status()
     assert controller.metric("rollout_stopped") == 1
