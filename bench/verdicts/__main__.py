@@ -11,7 +11,7 @@ from typing import Literal
 from .fleet import Conditions
 from .simulation import Tally, simulate
 
-SEED = 52_903  # no rule or constant was chosen on this one
+SEED = 71_449  # no rule or constant was chosen on this one
 QUIET = Conditions()
 ROUGH = Conditions(heavy_tails=True, sick_share=0.02)
 _TARGETS = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .entry import Catalog, Entry, Section
 
-_BY_DESIGN = "If the node is built that way, resume it by hand."
+_BY_DESIGN = "If it is built that way, set driver_update_unlike_peers=true for it."
 
 CATALOG = Catalog(
     Section(

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Iterable
 
+from ..catalog.gate import CATALOG
 from ..findings import Finding
 from ..probe.session import DIAGNOSED
 from .baseline import Evidence
 
 # One fault shows under several codes as it develops, or from one run to the next.
 _FAMILIES = {
-    **dict.fromkeys(("ecc_uncorrected", "ecc_rose", "remap_pending", "remap_failed", "retirement_pending"), "memory"),
-    **dict.fromkeys(("repair_pending", "memory_worn_out", "xid_memory", "memory_failed"), "memory"),
-    **dict.fromkeys(("ddp_failed", "collective_wrong", "rank_hung"), "ddp"),
+    **dict.fromkeys(CATALOG.codes("memory fault"), "memory"),
+    **dict.fromkeys(CATALOG.codes("ddp fault"), "ddp"),
 }
 
 

@@ -7,6 +7,7 @@ import statistics
 from dataclasses import dataclass
 from typing import Iterator, Mapping, Sequence
 
+from ..catalog.peers import CATALOG
 from ..catalog.reading import finding
 from ..findings import Finding, passed
 from ..gpu.judge_links import LEAST_SPEED_SHARE
@@ -17,17 +18,8 @@ from .sample import NVLINK_SPEED, NVLINKS, PCIE_LANES, PORTS, Sample, printable,
 
 MEASUREMENTS = 3
 LEAST_PEERS_FOR_LINKS = 3  # of two nodes that differ, either may be the odd one
-_BY_DESIGN = "If it is built that way, set driver_update_unlike_peers=true for it."
 _HALVED = 0.52  # with room for rounding, and below every floor of the gate
 _LATEST_NODES, _MOST_FALLEN = 20, 1  # more other nodes with such a loss are no accident
-ACTIONS = {
-    "slower_than_peers": f"Check its cooling, power limits and slots. {_BY_DESIGN}",
-    "fell_behind_peers": "Reboot, and check its cooling and power limits. If more nodes do this, suspect the driver.",
-    "fewer_nvlinks_than_peers": f"Reboot. If the links stay down, call hardware service. {_BY_DESIGN}",
-    "nvlink_slower_than_peers": f"Reboot. If the link stays slow, call hardware service. {_BY_DESIGN}",
-    "pcie_narrower_than_peers": f"Power-cycle the node. If it stays narrow, have the GPU reseated. {_BY_DESIGN}",
-    "fewer_ports_than_peers": f"Check the ports with ibstat, and their cables. {_BY_DESIGN}",
-}
 # The code, what is said, and the least share of the peers' value that passes.
 _LINKS = {
     NVLINKS: ("fewer_nvlinks_than_peers", "Its GPUs have {:g} NVLinks up in all", 1),
@@ -72,7 +64,10 @@ def enter_node(
     One that `is_unlike` its peers by design is not compared with them.
     """
     verdict = NodeVerdict([], False) if is_unlike else judge_node(record, node, before, afters)
-    if dropped and min(dropped.values()) <= _HALVED:
+    # Only enough peers can show that a rate was not halved, but measured far too high in the baseline.
+    peers = record.rates_like(afters[-1])
+    halved = (name for name, share in (dropped or {}).items() if share <= _HALVED)
+    if any(is_unlike or len(peers.values(name, without=node)) < LEAST_PEERS for name in halved):
         return _THE_GATES
     if dropped and len(afters) < MEASUREMENTS:
         verdict = NodeVerdict([], measure_again=True)
@@ -165,4 +160,4 @@ def _own_change(record: Record, node: str, before: Sample, after: Sample, rate: 
 
 
 def _failure(code: str, message: str, gpu: str | None, subject: str) -> Finding:
-    return Finding(code, "fail", message, ACTIONS[code], gpu, subject)
+    return CATALOG.finding(code, message, gpu, subject)

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Iterator
 
-from ..catalog.probe import ENVIRONMENT_FAULTS, finding
+from ..catalog.probe import CATALOG, ENVIRONMENT_FAULTS, finding
 from ..findings import Finding, passed
 from ..gpu.kernel_log import Event
 from . import command
@@ -24,7 +24,7 @@ STALL_SHARE = 0.25  # of the timeout, so that a hang leaves time for its diagnos
 LEAST_STALL_SECONDS = 60.0  # eight GPUs without persistence mode are slow to start
 LEAST_SIMULATED_STALL_SECONDS = 5.0
 LEAST_START_SECONDS = 2.0
-DIAGNOSED = {"ddp_failed", "collective_wrong", "training_wrong", "rank_hung", "rank_died", "context_failed"}
+DIAGNOSED = CATALOG.codes("diagnosed")
 _RETRIES = (
     ("cause_lazy_loading", "CUDA_MODULE_LOADING", "EAGER"),
     ("cause_peer_to_peer", "NCCL_P2P_DISABLE", "1"),

@@ -8,8 +8,6 @@ from typing import get_args
 
 import pytest
 from ansible_collections.gpufleet.driver.plugins.module_utils.catalog.entry import Catalog, Class, Entry, Section
-from ansible_collections.gpufleet.driver.plugins.module_utils.gate import faults
-from ansible_collections.gpufleet.driver.plugins.module_utils.probe import session
 from ansible_collections.gpufleet.driver.plugins.module_utils.rollout import machine
 
 from tests.unit.catalog.source import UNKNOWN, Source
@@ -104,11 +102,8 @@ def test_every_part_is_on_the_page_and_every_code_once():
     assert set(findings_page.CLASSES) == set(get_args(Class))
 
 
-def test_the_classes_are_those_that_the_rules_go_by():
-    assert WHOLE.codes("diagnosed") == session.DIAGNOSED
+def test_the_machine_agrees_on_the_installs_that_never_began():
     assert WHOLE.codes("not begun") == set(machine._COULD_NOT_BEGIN)
-    families = {code: name for name in ("memory", "ddp") for code in WHOLE.codes(f"{name} fault")}
-    assert families == faults._FAMILIES
 
 
 def test_the_page_is_up_to_date():

@@ -8,14 +8,14 @@ import random
 import pytest
 from ansible_collections.gpufleet.driver.plugins.module_utils.peers import estimates, record
 from ansible_collections.gpufleet.driver.plugins.module_utils.peers.driver_verdict import RateChange, judge_driver
-from ansible_collections.gpufleet.driver.plugins.module_utils.peers.node_verdict import ACTIONS, enter_node, judge_node
+from ansible_collections.gpufleet.driver.plugins.module_utils.peers.node_verdict import enter_node, judge_node
 from ansible_collections.gpufleet.driver.plugins.module_utils.peers.record import Record, RecordError, load_record
 from ansible_collections.gpufleet.driver.plugins.module_utils.peers.sample import sample_of
 
 from bench.verdicts.fleet import Conditions
 from bench.verdicts.simulation import simulate
 from tests.unit.gate.conftest import node  # noqa: F401
-from tests.unit.gate.node import REPOSITORY, VERSION, WIDTH, bus, mig, uuid
+from tests.unit.gate.node import VERSION, WIDTH, bus, mig, uuid
 
 OLD = "570.172.08"
 ALL_REDUCE, MATMUL = "all_reduce_gb_s", "matmul_tflop_s"
@@ -307,11 +307,6 @@ def test_the_interval_holds_although_it_is_looked_at_after_every_value():
 def test_a_change_that_may_be_none_is_not_called_one():
     unclear = RateChange("host_to_device_gb_s", 9, 0, -0.004, -0.02, 0.012, False)
     assert unclear.sentence == "host-to-device shows no clear change (-2.0% to +1.2%) on 9 nodes"
-
-
-def test_the_docs_list_every_finding():
-    text = (REPOSITORY / "docs/verdicts.md").read_text()
-    assert [code for code in ACTIONS if f"| `{code}` |" not in text] == []
 
 
 def test_a_share_of_the_benchmark():

@@ -216,3 +216,11 @@ def test_the_margin_is_a_percentage():
     for wrong in (2, 0.02, "101%", "-1%", "nan%"):
         with pytest.raises(SettingsError, match="not a percentage"):
             read_setting("driver_update_slowdown_margin", wrong)
+
+
+@pytest.mark.parametrize(
+    ("speeds", "outcome"), [(on("570", **{MATMUL: 2.2}), "updated"), (on("580", **{MATMUL: 0.5}), "held")]
+)
+def test_five_peers_tell_a_baseline_that_was_too_high_from_a_rate_that_was_halved(measured, speeds, outcome):
+    fleet = measured(6, gpu006=speeds)
+    assert fleet.play(**QUICK).outcomes == [*["updated"] * 5, outcome]
