@@ -32,6 +32,9 @@ _SYNONYMS = {
     "module_source": ["nvidia-kernel-source", "nvidia-kernel-open"],
 }
 _NOBODY = r"(?!)"
+_LOOSE = r"^nvidia-(settings|xconfig|modprobe|persistenced)$|(?i:xnvctrl)"
+# Debian builds these only with its main driver, and its Tesla branches use them too.
+_SHARED_IN_DEBIAN = r"^nvidia-((egl|opencl|suspend|vulkan)-common|cuda-mps|detect|libopencl1|powerd)$"
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Names:
     module_files: list[str] = field(default_factory=lambda: ["nvidia"])
     services: list[str] = field(default_factory=lambda: ["nvidia-fabricmanager", "nvidia-imex", "nvidia-persistenced"])
     family: str = r"nvidia|^cuda-drivers|^libcuda|^libnv|^libxnvctrl|^nvlink5"
-    loose: str = r"^nvidia-(settings|xconfig|modprobe|persistenced)$|(?i:xnvctrl)"
+    loose: str = _LOOSE
     versioned_by_name: str = r"^linux-(modules|objects)-nvidia-\d|^nvidia-driver-pinning-"
     firmware: str = r"^nvidia-firmware-.*\d\.\d"  # with the version in its name, so that several can be installed
     precompiled: str = r"^linux-(modules|objects|signatures)-nvidia-|^kmod-nvidia-(\d|latest$)"
@@ -95,6 +98,7 @@ _SOURCES = {
                 "libcuda": ["libcuda1", "libnvidia-tesla-{branch}-cuda1"],
             },
             module_files=["nvidia-current", "nvidia-current-open", "nvidia-tesla-{branch}"],
+            loose=f"{_LOOSE}|{_SHARED_IN_DEBIAN}",
         ),
         "nvidia": Names(
             r"^NVIDIA$",

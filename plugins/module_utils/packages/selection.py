@@ -87,7 +87,7 @@ class Selector:
                 "Choose one of those versions, or add a repository that has this one." + (hint if others else ""),
             )
         passed_over: list[Package] = []
-        for version in sorted(matching, key=version_order, reverse=True):
+        for version in sorted(self._without_downgrades(matching), key=version_order, reverse=True):
             selector = replace(self, wanted=replace(self.wanted, version=version), passed_over=tuple(passed_over))
             if not (barred := selector._barred(offers)):
                 return selector
@@ -117,6 +117,21 @@ class Selector:
             if package.label not in install and (successor or not re.search(self.names.loose, package.name))
         ]
         return Selection(sorted(install.values()), remove, sorted({**pins, **install}.values()))
+
+    def _without_downgrades(self, versions: list[str]) -> list[str]:
+        """Another flavour or source may lag behind the one that the node has."""
+        current, wanted = self.current, self.wanted
+        if not (current and satisfies(current.version, wanted.version)):
+            return versions
+        newest = max(versions, key=version_order)
+        if version_order(newest) < version_order(current.version):
+            raise Refusal(
+                "version_unavailable",
+                f"The node has driver {current.version}, and the source '{wanted.source}' has the {wanted.flavour} "
+                f"{wanted.modules} module of branch {wanted.version} only up to {newest}.",
+                f"To go down to {newest}, ask for that full version.",
+            )
+        return [version for version in versions if version_order(version) >= version_order(current.version)]
 
     def _barred(self, offers: Sequence[Package]) -> list[Package]:
         """The packages that this version needs, and that the site's settings leave out."""

@@ -280,3 +280,22 @@ def test_down_to_nvidia_s_older_open_driver_and_from_there_to_the_proprietary_on
 )
 def test_only_leftovers_of_no_effect_leave_a_node_at_its_target(name, version, done):
     assert selector(NVIDIA_570 + packages(version, name), "570.124.04").is_done() == done
+
+
+DEBIAN_535 = packages("535.309.01-0+deb12u1", "nvidia-kernel-dkms nvidia-smi libcuda1", origin="Debian")
+TESLA_NAMES = "nvidia-tesla-470-kernel-dkms nvidia-tesla-470-smi libnvidia-tesla-470-cuda1"
+TESLA_470 = packages("470.256.02-1~deb12u1", TESLA_NAMES, origin="Debian")
+
+
+def test_a_branch_does_not_go_down_for_a_flavour_that_lags():
+    lagging = packages("535.261.03-1", "nvidia-open-kernel-dkms nvidia-smi libcuda1", origin="Debian")
+    with pytest.raises(Refusal, match=r"has driver 535\.309\.01, .* only up to 535\.261\.03"):
+        select(DEBIAN_535, lagging, "535", flavour="open")
+    assert select(DEBIAN_535, lagging, "535.261.03", flavour="open")[0] == texts(lagging)
+    assert select(TESLA_470, lagging, "535", flavour="open")[0] == texts(lagging)
+
+
+def test_what_debian_s_branches_share_stays_with_a_tesla_branch():
+    shared = packages("535.309.01-0+deb12u1", "nvidia-egl-common nvidia-opencl-common nvidia-detect", origin="Debian")
+    assert selector(TESLA_470 + shared, "470.256.02").is_done()
+    assert select(DEBIAN_535 + shared, TESLA_470, "470") == (texts(TESLA_470), {p.name for p in DEBIAN_535})
