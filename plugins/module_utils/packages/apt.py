@@ -220,7 +220,8 @@ def _listed(package: Package, entry: apt_output.Listed | None) -> Package:
 
 
 def _job(install: Iterable[str | Path], remove: Iterable[Package]) -> list[str]:
-    return [*_ALWAYS, *_INSTALL, *map(str, install), *(f"{package.label}-" for package in remove)]
+    """Given only files, apt refuses while any package lacks the evicted driver. `?false` is a name for nothing."""
+    return [*_ALWAYS, *_INSTALL, "?false", *map(str, install), *(f"{package.label}-" for package in remove)]
 
 
 def _abi(name: str) -> str | None:

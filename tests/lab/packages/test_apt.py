@@ -31,6 +31,14 @@ def test_a_patch_update_is_exact_held_and_idempotent(node):
     assert not node.must("cleaned")["changed"]
 
 
+def test_a_rollback_keeps_a_package_that_depends_on_the_driver(node):
+    node.offer_deb(name="site-monitor", version="1", depends=["libnvidia-compute-570"])
+    node.sh("apt-get install -y site-monitor")
+    before = node.debs()
+    node.must("rolled_back", plan=node.update("570"))
+    assert (node.module(), node.debs()) == ("570.124.04", before)
+
+
 def test_a_branch_switch_across_both_renames_and_back_down(node):
     node.stage("fabric-manager")
     node.sh("echo FABRIC_MODE=1 >/usr/share/nvidia/nvswitch/fabricmanager.cfg")
