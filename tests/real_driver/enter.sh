@@ -16,5 +16,5 @@ mkdir -p root/srv/lab
 mount --bind shared root/srv/lab
 cp --remove-destination /etc/resolv.conf /etc/hosts root/etc
 # Whatever a package's scripts try, they cannot load a module into this machine's kernel.
-exec nice setpriv --bounding-set=-sys_module,-sys_boot,-sys_rawio chroot root \
+exec nice -n 5 setpriv --bounding-set=-sys_module,-sys_boot,-sys_rawio chroot root \
   env -i PATH=/usr/sbin:/usr/bin LANG=C.UTF-8 DEBIAN_FRONTEND=noninteractive "http_proxy=${http_proxy-}" bash -ec "$3"
