@@ -15,7 +15,8 @@ from ansible_collections.gpufleet.driver.plugins.module_utils.catalog.entry impo
 from ansible_collections.gpufleet.driver.plugins.module_utils.findings import FINDINGS_LIMIT
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/findings.md"
-WHOLE = Catalog(*(section for part in (gate, peers, packages, rollout, eager) for section in part.CATALOG.sections))
+_PARTS = (gate, peers, packages, rollout, eager)
+WHOLE = Catalog(*dict.fromkeys(section for part in _PARTS for section in part.CATALOG.sections))
 CLASSES: dict[Class, str] = {
     "environment": "It kept the probe from the GPUs, and says nothing about the GPUs or the driver.",
     "may settle": "A node that has just booted may still be starting this. If it is new since the baseline, the check "

@@ -288,6 +288,72 @@ CATALOG = Catalog(
         ),
     ),
     Section(
+        "The kernel",
+        Entry(
+            "kernel_unavailable",
+            "fail",
+            "No repository has the kernel, or one of its parts.",
+            "Choose one that the message lists, or add a repository.",
+        ),
+        Entry(
+            "kernel_excluded",
+            "fail",
+            "The site's pins or excludes leave the kernel out.",
+            "Choose another kernel, or allow this one.",
+        ),
+        Entry(
+            "kernel_not_packaged",
+            "fail",
+            "The running kernel comes from no known package.",
+            "Leave the kernel out of this update.",
+        ),
+        Entry(
+            "kernel_module_unavailable",
+            "fail",
+            "Nothing would bring a loaded module, such as Lustre's, to the new kernel.",
+            "Install its DKMS package or a build for that kernel, or unload it.",
+        ),
+        Entry(
+            "kernel_module_unconfirmed",
+            "warn",
+            "Only weak-modules could bring a loaded module to the new kernel.",
+            "Watch the canary. The install fails if the module is missing.",
+        ),
+        Entry(
+            "kernel_module_missing",
+            "fail",
+            "The new kernel lacks a module that the node had loaded.",
+            "Read the log for the build's error. Install a version that supports this kernel.",
+        ),
+        Entry(
+            "old_kernel_without_driver",
+            "warn",
+            "The new driver has no precompiled module for the old kernel, which a power cycle starts.",
+            "Nothing. A rollback restores it.",
+        ),
+        Entry(
+            "kernel_not_ready", "fail", "The kernel's install has not passed, or was rolled back.", "Install it first."
+        ),
+        Entry(
+            "kernel_not_running",
+            "fail",
+            "The new kernel was to become the default, but the node does not run it.",
+            "Boot it once and check the node, or roll back.",
+        ),
+        Entry(
+            "kernel_not_accepted",
+            "fail",
+            "The node runs the kernel of an update that has not ended.",
+            "Run that update again, or roll it back.",
+        ),
+        Entry(
+            "kernel_on_trial",
+            "warn",
+            "Nothing was cleaned, since the node does not yet run the kernel that it is to keep.",
+            "Accept the kernel, or reboot after the rollback. Then clean again.",
+        ),
+    ),
+    Section(
         "The boot loader",
         Entry(
             "boot_loader_unsupported",

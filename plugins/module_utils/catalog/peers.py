@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from . import reading
 from .entry import Catalog, Entry, Section
 
 _BY_DESIGN = "If it is built that way, set driver_update_unlike_peers=true for it."
 
 CATALOG = Catalog(
+    *reading.CATALOG.sections,
     Section(
         "Compared with other nodes",
         Entry(
@@ -48,3 +50,5 @@ CATALOG = Catalog(
         intro="A node's [peers](verdicts.md#on-a-node) are the accepted nodes of the same build and software.",
     ),
 )
+
+finding = CATALOG.finding

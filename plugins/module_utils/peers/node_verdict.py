@@ -7,8 +7,7 @@ import statistics
 from dataclasses import dataclass
 from typing import Iterator, Mapping, Sequence
 
-from ..catalog.peers import CATALOG
-from ..catalog.reading import finding
+from ..catalog.peers import finding
 from ..findings import Finding, passed
 from ..gpu.judge_links import LEAST_SPEED_SHARE
 from ..probe.payload.protocol import NIC_RATE
@@ -160,4 +159,4 @@ def _own_change(record: Record, node: str, before: Sample, after: Sample, rate: 
 
 
 def _failure(code: str, message: str, gpu: str | None, subject: str) -> Finding:
-    return CATALOG.finding(code, message, gpu, subject)
+    return finding(code, message, gpu, subject)
