@@ -318,6 +318,7 @@ class Journey:
         limits = {
             **dict.fromkeys(("check_before", "check_after"), host.check_seconds),
             **dict.fromkeys(("reboot", "reconnect"), 2 * host.reboot_timeout),
+            **dict.fromkeys(("boot_once", "keep_kernel"), host.install_timeout),
             **dict.fromkeys(("try_job", "registration", "run_job", "resume"), 0),
             **dict.fromkeys(("undo_change", "install", "change"), 2 * host.install_timeout),
         }
