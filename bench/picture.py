@@ -29,7 +29,7 @@ def main() -> None:
         finally:
             lab.down()
         with chromium() as browser:
-            browser.open(Path(folder, "report.html").as_uri(), width=1180, height=1100)
+            browser.open(Path(folder, "report.html").as_uri(), width=1180, height=580)
             PICTURE.write_bytes(browser.screenshot())
 
 

@@ -10,8 +10,8 @@ from ansible_collections.gpufleet.driver.plugins.module_utils.catalog.gate impor
 from ansible_collections.gpufleet.driver.plugins.module_utils.gate.baseline import Evidence
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.judge import ALL_REDUCE_RATE, LOCAL_RATES
 from ansible_collections.gpufleet.driver.plugins.module_utils.probe.rates import NODE
-from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.machine import STEPS
 from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.model import Change, Journal, Outcome, Rollout
+from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.steps import STEPS
 
 START = 1_800_000_000
 OLD, NEW = "570.124.04", "580.105.08"

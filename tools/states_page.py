@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.machine import STEPS
+from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.steps import STEPS
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/states.md"
 _TEXT = """# A node's states
 
-<!-- Made by `make docs` from STEPS in plugins/module_utils/rollout/machine.py. -->
+<!-- Made by `make docs` from STEPS in plugins/module_utils/rollout/steps.py. -->
 
 A node is in exactly one state, which is stored in its journal on the Slurm host. A solid arrow follows a step that
 passed, and a dotted one a step that failed. A step that the node does not need is passed over.

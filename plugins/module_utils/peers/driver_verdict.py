@@ -34,7 +34,7 @@ class RateChange:
     def sentence(self) -> str:
         name, on_nodes = title(self.rate), f"on {_nodes(self.nodes)}"
         if self.low is None or self.high is None:
-            return f"{name} has changed by {self.change:+.1%} {on_nodes}, which are too few to tell"
+            return f"{name} has changed by {self.change:+.1%} {on_nodes}: too few to tell"
         if self.low <= 0 <= self.high:
             return f"{name} shows no clear change ({self.low:+.1%} to {self.high:+.1%}) {on_nodes}"
         least, most = sorted((abs(self.low), abs(self.high)))

@@ -15,6 +15,7 @@ from .model import Direction, Journal, Verdict
 from .results import PASSED, Result
 from .settings import NodeSettings
 from .slurm_node import SlurmNode
+from .steps import Site
 from .survey import Survey
 
 _SLURMD_RESTART_AFTER = 60
@@ -53,7 +54,7 @@ class Journey:
         self.context, self.host = context, host
         self.node = SlurmNode(context, name)
         job_gate = bool(job_fit.reservation_for(context, name))
-        self.site = machine.Site(host.accept_eager, host.site_after_reboot, job_gate, host.reboot_timeout)
+        self.site = Site(host.accept_eager, host.site_after_reboot, job_gate, host.reboot_timeout)
         self._is_secure = False
 
     @property

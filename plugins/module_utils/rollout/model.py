@@ -11,7 +11,7 @@ from .results import Result
 
 FORMAT = 2
 
-# A node in one of these is taken. machine.STEPS says what each does, and what follows it.
+# A node in one of these is taken. steps.STEPS says what each does, and what follows it.
 StepName = Literal[
     "try_job",
     "check_before",

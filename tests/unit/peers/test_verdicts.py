@@ -96,7 +96,7 @@ def test_a_rate_of_any_name_is_covered_and_five_nodes_are_the_least(fleet):
     before["evidence"]["rates"]["mlx5_0"], after["evidence"]["rates"]["mlx5_0"] = {"nic_gb_s": 40}, {"nic_gb_s": 20}
     fleet.update_many(4, before, after)
     assert not fleet.driver().stops
-    assert "nic has changed by -50.0% on 4 nodes, which are too few to tell" in fleet.driver().sentence
+    assert "nic has changed by -50.0% on 4 nodes: too few to tell" in fleet.driver().sentence
     fleet.update(before, after)
     assert "nic is 50% slower" in fleet.driver().sentence
 

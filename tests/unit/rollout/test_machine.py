@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpufleet.driver.plugins.module_utils.rollout import machine, results
+from ansible_collections.gpufleet.driver.plugins.module_utils.rollout import machine, results, steps
 from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.model import Change, Journal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-SITE = machine.Site()
+SITE = steps.Site()
 GATE = "check_after stage_job registration run_job job"
 LOST = results.from_task("a step", {"unreachable": True})
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.gpufleet.driver.plugins.module_utils.gate.baseline import load_baseline
-from ansible_collections.gpufleet.driver.plugins.module_utils.rollout import machine
+from ansible_collections.gpufleet.driver.plugins.module_utils.rollout import machine, steps
 from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.model import journal_to_record
 from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.store import Store
 from ansible_collections.gpufleet.driver.plugins.module_utils.storage import StorageError
@@ -33,7 +33,7 @@ def test_it_opens_whole_and_carries_on(folder, tmp_path):
     held = journals["somagpu096"]
     assert len(load_baseline(held.results["check_before"]).gpus) == 2
     answered = {"passed": True, "findings": [], "boot_id": "another"}
-    assert machine.finish(machine.take(held, 0), answered, machine.Site(), 0).state == "check_after"
+    assert machine.finish(machine.take(held, 0), answered, steps.Site(), 0).state == "check_after"
 
     state = {
         "now": rollout.started + 600,

@@ -2,7 +2,7 @@
 
 import re
 
-from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.machine import STEPS
+from ansible_collections.gpufleet.driver.plugins.module_utils.rollout.steps import STEPS
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.run import next_step
 from ansible_collections.gpufleet.driver.plugins.plugin_utils.settings.variables import ROLES, options
 
