@@ -57,9 +57,9 @@ def _ending(stage: Stage, in_slurm: str, ours_in_slurm: list[str]) -> Ending:
             leftovers.remove("gpufleet_" + node)  # it keeps jobs off the node when they resume it
     elif re.fullmatch(r"(idle|allocated|mixed|completing|planned)\W?", state):
         end = {f"{NEW_DRIVER}\n" * 2: "new", f"{OLD_DRIVER}\n" * 2: "old"}.get(driver, f"on {driver!r}")
-        # The copies of the installed packages are the next way back. A node that is not updated keeps its download,
-        # and its mitigation.
-        needed = r"packages/.*|eager|TaskProlog=.*" if end == "old" else rf"packages/.*{re.escape(NEW_DRIVER)}.*"
+        # An updated node keeps its copies for both ways. One that is not keeps its download, and its mitigation.
+        kept = rf"packages/(accepted\.json|.*({re.escape(OLD_DRIVER)}|{re.escape(NEW_DRIVER)}).*)"
+        needed = r"packages/.*|eager|TaskProlog=.*" if end == "old" else kept
         leftovers += [line for line in files.splitlines() if not re.fullmatch(needed, line)]
     else:
         end = state
