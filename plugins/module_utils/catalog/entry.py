@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..findings import Finding, Severity
+from ..text import printable
 
 MESSAGE_LIMIT = 1000  # characters
 
@@ -41,5 +42,4 @@ class Catalog:
 
     def finding(self, code: str, message: str, gpu: str | None = None, subject: str = "") -> Finding:
         entry = self.entries[code]
-        printable = "".join(character if character.isprintable() else " " for character in message[:MESSAGE_LIMIT])
-        return Finding(code, entry.severity, printable, entry.action, gpu, subject)
+        return Finding(code, entry.severity, printable(message[:MESSAGE_LIMIT]), entry.action, gpu, subject)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .estimates import mean_of, without_outliers
 from .record import MOST_NODES, SIMULATED, Record, Table
-from .sample import printable, title
+from .sample import as_a_name, title
 
 DEFAULT_MARGIN = 0.02
 # That any rate's interval ever misses. Half of it is on the slow side, where a miss could stop a good driver.
@@ -62,7 +62,7 @@ class DriverVerdict:
             parts.append(f"the change was not measured on {_nodes(self.unpaired)}, for lack of comparable rates before")
         if self.simulated:
             parts.append("simulated rates stop nothing")
-        return f"from {printable(self.before)} to {printable(self.after)}, {'; '.join(parts)}"
+        return f"from {as_a_name(self.before)} to {as_a_name(self.after)}, {'; '.join(parts)}"
 
 
 def judge_driver(record: Record, margin: float = DEFAULT_MARGIN) -> list[DriverVerdict]:

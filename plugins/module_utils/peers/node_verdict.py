@@ -13,7 +13,7 @@ from ..gpu.judge_links import LEAST_SPEED_SHARE
 from ..probe.payload.protocol import NIC_RATE
 from .estimates import LEAST_PEERS, LEAST_SHORTFALL, noise_of, norm_of
 from .record import Record, Table, changes_between
-from .sample import NVLINK_SPEED, NVLINKS, PCIE_LANES, PORTS, Sample, printable, title
+from .sample import NVLINK_SPEED, NVLINKS, PCIE_LANES, PORTS, Sample, as_a_name, title
 
 MEASUREMENTS = 3
 LEAST_PEERS_FOR_LINKS = 3  # of two nodes that differ, either may be the odd one
@@ -135,7 +135,7 @@ def _judge_rates(record: Record, node: str, before: Sample, afters: Sequence[Sam
         elif best.slowest < norm.floor:
             share = best.slowest / norm.median
             message = (
-                f"{title(name)} of {printable(best.device)} is {best.slowest:g}, {share:.0%} of the "
+                f"{title(name)} of {as_a_name(best.device)} is {best.slowest:g}, {share:.0%} of the "
                 f"{norm.median:.4g} of {len(values)} accepted nodes."
             )
             own = _own_change(record, node, before, latest, name)

@@ -9,6 +9,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Mapping, NamedTuple
 
+from ..text import printable
+
 NVLINKS, NVLINK_SPEED, PCIE_LANES, PORTS = "nvlinks", "nvlink_speed", "pcie_lanes", "ports"
 _OF_THE_GPUS = {NVLINKS: "nvlinks_active", NVLINK_SPEED: "nvlink_slowest", PCIE_LANES: "pcie_width_current"}
 
@@ -67,11 +69,11 @@ def sample_of(check: Mapping[str, Any], besides: Mapping[str, str | None] | None
 
 def title(rate: str) -> str:
     """all_reduce_gb_s is the all-reduce."""
-    return printable(re.sub(r"_[a-z]+_s$", "", rate).replace("_", "-"))
+    return as_a_name(re.sub(r"_[a-z]+_s$", "", rate).replace("_", "-"))
 
 
-def printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text[:200])
+def as_a_name(text: str) -> str:
+    return printable(text[:200])
 
 
 def _hardware(gpus: list[dict[str, Any]]) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 from ..peers.driver_verdict import judge_driver
 from ..peers.node_verdict import enter_node
 from ..peers.record import Record
-from ..peers.sample import Sample, printable, sample_of
+from ..peers.sample import Sample, as_a_name, sample_of
 from ..probe.rates import Rates, lost_shares
 from . import machine
 from .context import Context
@@ -71,7 +71,7 @@ def on_the_driver(context: Context) -> list[dict[str, Any]]:
     return [
         {
             **asdict(verdict),
-            "hardware": printable(hardware),
+            "hardware": as_a_name(hardware),
             "margin": margin,
             "stops": verdict.stops,
             "sentence": verdict.sentence,
@@ -105,5 +105,5 @@ def _stop_if_slower(context: Context, hardware: str, record: Record) -> None:
     for verdict in judge_driver(record, context.settings.slowdown_margin):
         if verdict.stops and not rollout.stopped:
             advice = "rollback.yml takes it back, and a higher driver_update_slowdown_margin accepts it"
-            rollout.stop("update", f"on {printable(hardware)}, {verdict.sentence}; {advice}")
+            rollout.stop("update", f"on {as_a_name(hardware)}, {verdict.sentence}; {advice}")
             context.store.save_rollout(rollout)

@@ -12,6 +12,7 @@ from typing import Any, Iterator, Mapping
 
 from ...module_utils.redaction import Redactor
 from ...module_utils.rollout.model import Journal
+from ...module_utils.text import printable
 from ...module_utils.times import utc
 from ...module_utils.versions import satisfies
 
@@ -119,7 +120,7 @@ def _cell(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     text = "; ".join(value) if isinstance(value, list) else str(value or "")
-    text = "".join(character if character.isprintable() else " " for character in text)
+    text = printable(text)
     return f"'{text}" if _LOSES_ITS_ZERO.fullmatch(text) else _FORMULA.sub(r"\1'", text)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Mapping, Sequence, get_args
 
 from ...module_utils.redaction import Redactor
 from ...module_utils.rollout.model import Outcome
+from ...module_utils.text import printable
 from .nodes import other_nodes
 
 FORMAT = 1
@@ -31,8 +32,8 @@ def stats(
 
     def text(value: str | None) -> str | None:
         # AWX hands these to a workflow's next job as variables, where a node's words must not be a template.
-        printable = "".join(each if each.isprintable() else " " for each in redactor.text(value or "")[:LONGEST_TEXT])
-        return value and re.sub(r"\{(?=[{%#])", "(", printable)
+        shown = printable(redactor.text(value or "")[:LONGEST_TEXT])
+        return value and re.sub(r"\{(?=[{%#])", "(", shown)
 
     def entry(node: dict[str, Any], explained: bool) -> dict[str, Any]:
         known = described.get(node["name"], {})

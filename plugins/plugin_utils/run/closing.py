@@ -9,6 +9,7 @@ from ansible.utils.display import Display
 from ...module_utils.redaction import Redactor
 from ...module_utils.rollout.model import ACCEPTED, WORK, Purpose, Rollout, journal_from_record
 from ...module_utils.storage import StorageError
+from ...module_utils.text import printable
 from ..report import overview, verdicts
 from ..report.build import standing
 from ..report.nodes import describe_nodes, other_nodes
@@ -147,11 +148,11 @@ def _summary(
         lines += [tables.forecast(turns), ""]
     remarks = [*remarks, *verdicts.lines(verdicts.of_the_fleet(state, Redactor()))]
     if remarks:
-        lines += [*map(tables.printable, remarks), ""]
+        lines += [*map(printable, remarks), ""]
     if any(node["simulated"] for node in nodes):
         lines.append("SIMULATED: the probe ran on the CPU, and says nothing about any GPU.")
     status_now = status_line(standing(state, list(described.values()), state["finished"]), with_counts=True)
-    lines.append(tables.printable(" ".join(status_now)).strip())
+    lines.append(printable(" ".join(status_now)).strip())
     try:
         lines.append(f"Report: {reporting.write(task, state)}")
     except (OSError, StorageError) as error:

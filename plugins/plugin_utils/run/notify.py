@@ -8,7 +8,7 @@ from typing import Callable
 from ...module_utils.redaction import Redactor
 from ...module_utils.rollout.notices import Facts
 from ...module_utils.rollout.waiting import OBSTACLES
-from . import tables
+from ...module_utils.text import printable
 from .task import StepError, Task
 
 _SECONDS_BETWEEN_PASSES = 20  # nodes may be waiting for the run; the other events keep until its next look
@@ -61,9 +61,7 @@ def hand_over(
 def in_words(event: Facts) -> Facts:
     """With a `subject` and a `message`. It leaves the site, so it gets no secret and no control character."""
     redactor = Redactor()
-    event = {
-        key: tables.printable(redactor.text(each)) if isinstance(each, str) else each for key, each in event.items()
-    }
+    event = {key: printable(redactor.text(each)) if isinstance(each, str) else each for key, each in event.items()}
     if event["kind"] == "stopped":
         event["action"] = OBSTACLES["stopped"][1] if event["needs_attention"] else _AFTER_A_ROLLBACK
     subject = ("SIMULATED: " if event["simulated"] else "") + _subject(event)

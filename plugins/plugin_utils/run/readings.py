@@ -10,6 +10,7 @@ from ...module_utils.redaction import Redactor
 from ...module_utils.rollout import results
 from ...module_utils.rollout.model import driver_of, journal_from_record
 from ...module_utils.storage import StorageError
+from ...module_utils.text import printable
 from ..report import audit as auditing
 from ..report.names import natural
 from . import diagnosis, reporting, tables
@@ -49,9 +50,7 @@ def audit(task: Task) -> dict[str, Any]:
     lines = [tables.table([title.upper() for title in ("Node", *auditing.HEADING)], rows, every_name=True), ""]
     lines.append(f"GPU nodes: {counts}.")
     if found["slurm_error"]:
-        lines.append(
-            tables.printable(f"Slurm could not list its nodes, so some may be missing: {found['slurm_error']}")
-        )
+        lines.append(printable(f"Slurm could not list its nodes, so some may be missing: {found['slurm_error']}"))
     try:
         lines.append(f"CSV: {write_audit(Path(task.fleet['report_dir']), found)}")
         lines.append(f"Report: {reporting.write(task, state)}")

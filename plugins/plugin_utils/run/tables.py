@@ -6,6 +6,7 @@ import re
 import textwrap
 from typing import Any, Iterable, Sequence
 
+from ...module_utils.text import printable
 from ...module_utils.times import local
 from ..report.changes import shared_changes
 from ..report.names import ranges
@@ -13,11 +14,6 @@ from ..report.names import ranges
 _WIDTH = 120
 _NAMES_SHOWN = 3
 _WIDEST_NAMES = 32
-
-
-def printable(text: str) -> str:
-    """Text from a node must not steer the terminal, or fake a line of ours."""
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[str]], every_name: bool = False) -> str:

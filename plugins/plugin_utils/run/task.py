@@ -9,7 +9,7 @@ from typing import Any, Callable, Iterable, Mapping
 
 from ansible.utils.display import Display
 
-from . import tables
+from ...module_utils.text import printable
 from .identity import identity
 
 Facts = dict[str, Any]
@@ -52,9 +52,7 @@ class Task:
 
     def say(self, who: str, text: str) -> None:
         elapsed = int(time.time() - self.started)
-        Display().display(
-            tables.printable(f"[{elapsed // 3600}:{elapsed // 60 % 60:02}:{elapsed % 60:02}] {who}: {text}")
-        )
+        Display().display(printable(f"[{elapsed // 3600}:{elapsed // 60 % 60:02}:{elapsed % 60:02}] {who}: {text}"))
 
     def say_all(self, lines: Iterable[tuple[str, str]]) -> None:
         for who, text in lines:
